@@ -1,0 +1,1 @@
+"""The `harness` command. Its interface is the command line, not these modules."""

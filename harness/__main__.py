@@ -1,0 +1,5 @@
+import sys
+
+from fractalbench.harness.cli import main
+
+sys.exit(main())

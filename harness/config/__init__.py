@@ -1,0 +1,1 @@
+"""Reading what users write: system files and settings."""

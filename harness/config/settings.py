@@ -1,0 +1,88 @@
+"""From the settings that a user gave, in any spelling, to all the settings of a run."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fractalbench import rules
+from fractalbench.harness.config.document import Document, Key
+from fractalbench.harness.config.faults import Place
+from fractalbench.reference.settings import Settings
+
+
+@dataclass(frozen=True)
+class Given:
+    value: Any
+    place: Place
+
+
+def group(key: str) -> str:
+    return str(rules.schema("system")["properties"]["run"]["properties"][key]["x-group"])
+
+
+def defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: member["default"] for key, member in schema["properties"].items() if "default" in member}
+
+
+def _meanings(key: str, value: Any) -> dict[str, Any]:
+    """The settings that one of ScaFFold's spellings stands for."""
+    match key:
+        case "seed":
+            return {"dataset_seed": value, "training_seed": value}
+        case "batch_size":
+            return {"local_batch_size": value}
+        case "learning_rate":
+            return {"starting_learning_rate": value}
+        case "torch_amp":
+            return {"precision": "bf16" if value else "fp32"}
+        case "execution_mode" if value.lower().endswith("-compiled"):
+            return {"torch_compile": True}
+    return {}
+
+
+def given_settings(document: Document, section: Key) -> dict[str, Given]:
+    """By their own names. Spellings that contradict each other become faults of the document."""
+    values = dict(document.values.get(section[0], {}) if section else document.values)
+    given = {
+        key: Given(value, document.place(*section, key))
+        for key, value in values.items()
+        if group(key) not in ("spelling", "inert")
+    }
+    for key, value in values.items():
+        for name, meant in _meanings(key, value).items():
+            # `seed` is a default for both seeds, and `torch_amp` does not say which 16-bit type.
+            held = given.setdefault(name, Given(meant, document.place(*section, key))).value
+            agrees = value == (held in ("auto", "bf16", "fp16")) if key == "torch_amp" else held == meant
+            if not agrees and key != "seed":
+                message = f"this contradicts {name} on line {given[name].place.line}. Keep one."
+                document.refuse((*section, key), message)
+
+    if shards := given.pop("dc_num_shards", None):
+        axes = values.get("dc_shard_dims", [2, 3, 4][: len(shards.value)])
+        if len(axes) == len(shards.value):
+            counts = dict(zip(axes, shards.value, strict=True))
+            given["dc_num_shards"] = Given(tuple(counts.get(axis, 1) for axis in (2, 3, 4)), shards.place)
+        else:
+            message = f"dc_shard_dims names {len(axes)} axes. Give one count for each."
+            document.refuse((*section, "dc_num_shards"), message)
+    return given
+
+
+def inert_notes(document: Document, section: Key) -> Iterator[str]:
+    values = document.values.get(section[0], {}) if section else document.values
+    if inert := [key for key in values if group(key) == "inert"]:
+        yield f"{document.name}: these settings do nothing here: {', '.join(inert)}"
+
+
+def resolve(problem: rules.Problem, given: Mapping[str, Any], ranks: int) -> Settings:
+    values = defaults(rules.schema("settings")) | dict(problem.settings) | dict(given)
+    values["dc_num_shards"] = tuple(values["dc_num_shards"])
+    values["dataset_dir"] = os.path.expanduser(values["dataset_dir"])
+    replicas = max(1, ranks // math.prod(values["dc_num_shards"]))
+    values.setdefault("local_batch_size", math.ceil(problem.global_batch / replicas))
+    # Through decimal text, so that a tenth of 0.003 is the 0.0003 that a user would write.
+    values.setdefault("min_learning_rate", float(f"{values['starting_learning_rate'] / 10:.15g}"))
+    values.setdefault("training_seed", rules.issued_seed(problem.name, 0))
+    return Settings(**values)

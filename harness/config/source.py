@@ -1,0 +1,95 @@
+"""From a file, as editors really save it, to a YAML tree whose scalars are still text."""
+
+import codecs
+import re
+from pathlib import Path
+
+import yaml
+
+from fractalbench.harness.config.faults import Fault, Place, refusal
+from fractalbench.reference.errors import InputError
+
+MAX_BYTES = 1 << 17
+MAX_DEPTH = 20
+
+
+class _TooDeepError(yaml.MarkedYAMLError):
+    pass
+
+
+class _Composer(yaml.SafeLoader):
+    """PyYAML's time grows with the square of the nesting, so stop early."""
+
+    def fetch_more_tokens(self) -> None:
+        if self.flow_level + len(self.indents) > MAX_DEPTH:
+            mark = self.get_mark()  # type: ignore[no-untyped-call]
+            raise _TooDeepError(problem=f"it is nested more than {MAX_DEPTH} deep", problem_mark=mark)
+        super().fetch_more_tokens()  # type: ignore[no-untyped-call]
+
+
+def _refuse(name: str, line: int, message: str) -> InputError:
+    return refusal([Fault(Place(name, line), message)])
+
+
+def _encoding(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if content[:2].count(0) == 1:
+        return "utf-16-be" if content[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def decode(content: bytes, name: str) -> str:
+    if len(content) > MAX_BYTES:
+        raise _refuse(name, 0, f"the file is larger than {MAX_BYTES >> 10} KiB. Is it the right one?")
+    try:
+        text = content.decode(_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise _refuse(name, line, "the text is not UTF-8. Save the file with the UTF-8 encoding.") from error
+    # Ctrl-Z is how DOS tools end a file.
+    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
+
+
+def parse(text: str, name: str) -> yaml.Node | None:
+    # Tabs that cannot mean indentation: all in JSON, and those that end a line or precede a comment.
+    text = text.replace("\t", " ") if text.lstrip().startswith("{") else text
+    text = re.sub(r"(?m)(?<![ \t])[ \t]+(?=#|$)", lambda gap: gap[0].replace("\t", " "), text)
+    if match := re.search(r"(?m)^ *\xa0|^[ \w-]+:\xa0", text):
+        line = text.count("\n", 0, match.start()) + 1
+        raise _refuse(name, line, "this line has a no-break space. Replace it with an ordinary one.")
+    try:
+        nodes: list[yaml.Node] = [
+            node for node in yaml.compose_all(text, _Composer) if node.value != "" or node.id != "scalar"
+        ]
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise _refuse(name, line, "this line has a control character. Is it a text file?") from error
+    except yaml.MarkedYAMLError as error:
+        raise _refuse(name, *_explain(error, text)) from error
+    if len(nodes) > 1:
+        raise _refuse(name, nodes[1].start_mark.line + 1, "a second YAML document starts here. Keep one.")
+    return nodes[0] if nodes else None
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    mark = error.problem_mark
+    line = mark.line + 1 if mark else 0
+    if mark and text[mark.index : mark.index + 1] == "\t":
+        return line, "YAML allows no tab here. Use spaces."
+    opened = error.context_mark
+    begun = f" ({error.context} from line {opened.line + 1})" if opened and opened.line + 1 != line else ""
+    return line, (
+        f"not valid YAML: {error.problem}{begun}. "
+        "Check the indentation, colons and brackets, and put text with special characters in quotes."
+    )
+
+
+def read_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            return decode(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise _refuse(str(path), 0, f"cannot be read: {error.strerror}. Check the path.") from error

@@ -1,0 +1,101 @@
+"""Stands between the launcher and each rank: `python -m fractalbench.harness.launch.shim SPEC.json`.
+
+A rank that is killed cannot say so, and launchers mask exit codes. The shim records how its rank ended, sets
+the rank's environment on whichever node it lands, and ends the rank if the launcher disappears.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fractalbench.reference import atomic
+from fractalbench.reference.errors import InputError, describe
+from fractalbench.reference.job import Job
+from fractalbench.reference.parallel.failures import Failure
+from fractalbench.reference.parallel.ranks import identify
+
+_PR_SET_PDEATHSIG = 1
+
+
+def shim_command(job: Job, command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """The variables travel in a file, since they may be secret and command lines are public."""
+    spec = job.work_dir / "launch.json"
+    atomic.write_json(
+        spec,
+        {
+            "command": list(command),
+            "env": dict(env),
+            "ranks": job.ranks,
+            "ranks_per_node": job.ranks_per_node,
+            "failures": str(job.work.failures),
+        },
+        private=True,
+    )
+    # -P keeps files in the working directory from standing in for modules.
+    return [sys.executable, "-P", "-m", "fractalbench.harness.launch.shim", str(spec)]
+
+
+def follow_parent(number: signal.Signals) -> Callable[[], object] | None:
+    """For `preexec_fn`: Linux then sends the child this signal when its parent dies."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    hint = ", which is often the kernel's answer to a lack of memory" if -status == signal.SIGKILL else ""
+    return f"was killed by {name}{hint}"
+
+
+def main(spec_path: Path) -> int:
+    parent, spec = os.getppid(), json.loads(spec_path.read_bytes())
+    try:
+        rank = identify(os.environ, spec["ranks"], spec["ranks_per_node"]).index
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return error.status
+
+    failures = Path(spec["failures"])
+    try:
+        # MPI reaches its launcher through a descriptor that the rank must inherit.
+        child = subprocess.Popen(
+            spec["command"],
+            env=os.environ | spec["env"],
+            close_fds=False,
+            preexec_fn=follow_parent(signal.SIGKILL),
+        )
+    except OSError as error:
+        Failure(rank, "raised", describe(error)).write(failures)
+        return 1
+
+    passed_on: set[int] = set()
+
+    def pass_on(number: int, _: object) -> None:
+        passed_on.add(number)
+        child.send_signal(number)
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+        signal.signal(number, pass_on)
+    while child.returncode is None:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0.5)
+        if os.getppid() != parent:
+            child.kill()
+            return 1
+    if child.returncode and -child.returncode not in passed_on:
+        Failure(rank, "exited", describe_exit(child.returncode)).write(failures)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

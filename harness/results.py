@@ -1,0 +1,49 @@
+"""The layout of a results directory, for writers and readers alike."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    """<submitter>/results/<system>/<problem>"""
+
+    path: Path
+
+    @classmethod
+    def of(cls, root: Path, submitter: str, system: str, problem: str) -> Self:
+        return cls(root / submitter / "results" / system / problem)
+
+    @property
+    def submitter_folder(self) -> Path:
+        return self.path.parents[2]
+
+    def earlier(self, suffix: str) -> Path:
+        """Where a campaign goes when a new one replaces it."""
+        return self.submitter_folder / "earlier" / self.path.parent.name / f"{self.path.name}-{suffix}"
+
+    def log(self, run: int) -> Path:
+        return self.path / f"result_{run}.txt"
+
+    def run(self, run: int) -> Path:
+        return self.path / f"run_{run}"
+
+    def stats(self, run: int) -> Path:
+        return self.run(run) / "train_stats.csv"
+
+    def weights(self, run: int) -> Path:
+        return self.path / "weights" / f"run_{run}.safetensors"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def system_file(self) -> Path:
+        return self.path / "system.yml"
+
+    @property
+    def work(self) -> Path:
+        """The campaign's state and job files. They hold paths and commands, and are not published."""
+        return self.path / ".work"

@@ -1,0 +1,1 @@
+"""The frozen workload. Its interface is the job protocol: `python -m fractalbench.reference`."""

@@ -1,0 +1,80 @@
+"""Files that appear whole or not at all."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+# A writer on another host cannot be asked whether it lives; one that has not written for this long does not.
+ABANDONED_AFTER_S = 6 * 3600
+_TEMPORARY = re.compile(r"\..+\.(?P<space>[0-9a-f]{12})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.tmp")
+
+
+@cache
+def _process_space() -> str:
+    """Equal for two processes only if each can look up the other's process id."""
+    identity = socket.gethostname()
+    with suppress(OSError):
+        identity += os.readlink("/proc/self/ns/pid")
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+
+@contextmanager
+def draft(path: Path) -> Iterator[BinaryIO]:
+    """A temporary file beside `path`, which is removed unless `publish` gives it that name."""
+    temporary = path.with_name(f".{path.name}.{_process_space()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def publish(file: BinaryIO, path: Path) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
+def write_bytes(path: Path, content: bytes, *, private: bool = False) -> None:
+    with draft(path) as file:
+        if private:
+            os.fchmod(file.fileno(), 0o600)
+        file.write(content)
+        publish(file, path)
+
+
+def write_json(path: Path, content: object, *, private: bool = False) -> None:
+    write_bytes(path, (json.dumps(content, indent=1, allow_nan=False) + "\n").encode(), private=private)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove the temporary files of dead writers."""
+    for path in folder.glob(".*.tmp"):
+        if match := _TEMPORARY.fullmatch(path.name):
+            with suppress(OSError):
+                if match["space"] == _process_space():
+                    abandoned = not _is_alive(int(match["pid"]))
+                else:
+                    abandoned = time.time() - path.stat().st_mtime > ABANDONED_AFTER_S
+                if abandoned:
+                    path.unlink()
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True

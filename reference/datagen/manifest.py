@@ -1,0 +1,136 @@
+"""Where a data set lies and what it holds. Readers trust the manifest, never a directory listing."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from fractalbench.reference import atomic
+from fractalbench.reference.errors import RunError
+from fractalbench.reference.settings import DataSettings, Settings
+
+FORMAT_VERSION = 1
+DENSE_VOXEL_BYTES = 13
+
+
+class DamagedManifestError(RunError):
+    pass
+
+
+def index_bytes(edge: int) -> int:
+    return 4 if edge <= 1024 else 8
+
+
+def _sha256(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    """The files of one data set, as one kind of input needs them."""
+
+    path: Path
+    settings: DataSettings
+    input: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        name = f"scale{settings.problem_scale}-v{FORMAT_VERSION}-{_sha256(asdict(settings.data))[:12]}"
+        return cls(Path(settings.dataset_dir) / name, settings.data, settings.input)
+
+    @property
+    def forms(self) -> tuple[str, ...]:
+        return ("sparse", "dense") if self.input == "dense" else ("sparse",)
+
+    @property
+    def manifest(self) -> Path:
+        # One for each input, so that a sparse and a dense job never undo each other's.
+        return self.path / f"manifest.{self.input}.json"
+
+    def volume(self, form: str, number: int) -> Path:
+        return self.path / form / f"{number:05d}.{'npy' if form == 'dense' else 'bin'}"
+
+    def files(self) -> list[Path]:
+        return [self.volume(form, number) for form in self.forms for number in range(self.settings.volumes)]
+
+    def stamp(self) -> str | None:
+        """Changes when any file's size or time does; None if a file is missing."""
+        try:
+            states = [path.stat() for path in (self.manifest, *self.files())]
+        except OSError:
+            return None
+        return _sha256([(state.st_size, state.st_mtime_ns) for state in states])
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class VolumeRecord:
+    label_counts: tuple[int, ...]
+    files: dict[str, FileRecord]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    settings: DataSettings
+    palette: tuple[tuple[int, ...], ...]
+    training: tuple[int, ...]
+    validation: tuple[int, ...]
+    volumes: tuple[VolumeRecord, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers all that training sees. A sparse file is a volume's content and nothing else."""
+        return _sha256(
+            {
+                "edge": self.settings.edge,
+                "palette": self.palette,
+                "training": self.training,
+                "validation": self.validation,
+                "label_counts": [volume.label_counts for volume in self.volumes],
+                "volumes": [volume.files["sparse"].sha256 for volume in self.volumes],
+            }
+        )
+
+    def write(self, folder: DataFolder) -> None:
+        header = {"format_version": FORMAT_VERSION, "digest": self.digest}
+        atomic.write_json(folder.manifest, header | asdict(self))
+
+    @classmethod
+    def read(cls, folder: DataFolder) -> Self:
+        path = folder.manifest
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] != FORMAT_VERSION:
+                raise RunError(
+                    f"{path} has format version {content['format_version']}, not {FORMAT_VERSION}. "
+                    "Move that data set away or choose another dataset_dir."
+                )
+            manifest = cls(
+                DataSettings(**content["settings"]),
+                tuple(tuple(colour) for colour in content["palette"]),
+                tuple(content["training"]),
+                tuple(content["validation"]),
+                tuple(
+                    VolumeRecord(
+                        tuple(volume["label_counts"]),
+                        {form: FileRecord(**volume["files"][form]) for form in folder.forms},
+                    )
+                    for volume in content["volumes"]
+                ),
+            )
+            if manifest.digest != content["digest"]:
+                raise ValueError("its content does not match its digest")
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedManifestError(f"{path} is damaged ({error})") from error
+        if manifest.settings != folder.settings:
+            raise RunError(
+                f"{path} was made with other settings. Move that data set away or choose another dataset_dir."
+            )
+        return manifest

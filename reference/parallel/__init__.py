@@ -1,0 +1,1 @@
+"""Ranks, replicas and shards."""

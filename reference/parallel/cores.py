@@ -1,0 +1,60 @@
+"""How many threads a rank may run."""
+
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+_MAX_AUTO_WORKERS = 4
+_CORES_PER_CPU_WORKER = 16
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a rank runs."""
+
+    host: str
+    affinity: int
+    """A bit for each CPU."""
+
+    @classmethod
+    def here(cls) -> Self:
+        cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+        return cls(socket.gethostname(), sum(1 << cpu for cpu in cpus))
+
+
+def _quota() -> int | None:
+    """A container's CPU limit, which its affinity mask does not show."""
+    try:
+        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return int(allowed) // int(period)
+    except (OSError, ValueError):
+        return None
+
+
+def share(seats: Sequence[Seat], rank: int) -> int:
+    """This rank's CPUs: its affinity mask, divided among the ranks whose masks overlap it."""
+    mine = seats[rank]
+    sharers = sum(seat.host == mine.host and bool(seat.affinity & mine.affinity) for seat in seats)
+    cpus = mine.affinity.bit_count()
+    return max(1, min(cpus, _quota() or cpus) // sharers)
+
+
+def loader_workers(setting: int | Literal["auto"], cpus: int, accelerated: bool) -> int:
+    """The one place that decides how many threads read samples."""
+    if setting != "auto":
+        return setting
+    if accelerated:
+        return max(1, min(_MAX_AUTO_WORKERS, cpus - 1))
+    return min(_MAX_AUTO_WORKERS, cpus // _CORES_PER_CPU_WORKER)
+
+
+def compute_threads(cpus: int, accelerated: bool) -> int:
+    """What the automatic workers leave.
+
+    An explicit number of workers does not enter: the thread count sets the order of CPU reductions, and the
+    loader must never change a result.
+    """
+    return max(1, cpus - loader_workers("auto", cpus, accelerated))

@@ -1,0 +1,70 @@
+"""Which rank this process is, according to whatever launched it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fractalbench.reference.errors import InputError
+
+
+@dataclass(frozen=True)
+class Launcher:
+    name: str
+    rank: str
+    size: str | None
+    local_rank: tuple[str, ...]
+
+
+# Innermost first: torchrun runs under mpiexec, and mpiexec and Flux run under Slurm.
+LAUNCHERS = (
+    Launcher("torchrun", "RANK", "WORLD_SIZE", ("LOCAL_RANK",)),
+    Launcher("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_RANK",)),
+    Launcher("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("JSM_NAMESPACE_LOCAL_RANK",)),
+    Launcher(
+        "PMI",
+        "PMI_RANK",
+        "PMI_SIZE",
+        ("MPI_LOCALRANKID", "PMI_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"),
+    ),
+    # Without PMI, PALS does not export the size.
+    Launcher("PALS", "PALS_RANKID", None, ("PALS_LOCAL_RANKID",)),
+    Launcher("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_TASK_LOCAL_ID",)),
+    # A batch script has SLURM_PROCID and SLURM_NTASKS too. Only the tasks of a step have its size.
+    Launcher("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_LOCALID",)),
+)
+
+
+@dataclass(frozen=True)
+class Rank:
+    index: int
+    size: int
+    local_index: int
+    launcher: str | None
+
+
+def detect(environment: Mapping[str, str], ranks: int, ranks_per_node: int) -> Rank:
+    """The job's `ranks` and `ranks_per_node` fill in what a launcher does not say."""
+
+    def number(name: str) -> int:
+        if not environment[name].isdecimal():
+            raise InputError(f"{name}={environment[name]!r} is not a number. Unset it or correct it.")
+        return int(environment[name])
+
+    for launcher in LAUNCHERS:
+        if launcher.rank in environment and (launcher.size is None or launcher.size in environment):
+            index = number(launcher.rank)
+            local = (number(name) for name in launcher.local_rank if name in environment)
+            size = number(launcher.size) if launcher.size else max(ranks, index + 1)
+            return Rank(index, size, next(local, index % ranks_per_node), launcher.name)
+    return Rank(0, 1, 0, None)
+
+
+def identify(environment: Mapping[str, str], ranks: int, ranks_per_node: int) -> Rank:
+    """Refuses a launch of another size, such as N copies that each believe they are alone."""
+    rank = detect(environment, ranks, ranks_per_node)
+    if rank.size != ranks or rank.index >= ranks:
+        source = f"according to {rank.launcher}" if rank.launcher else "as no launcher's variables are set"
+        raise InputError(
+            f"the job needs {ranks} ranks, but this process is rank {rank.index} of {rank.size}, {source}. "
+            "Launch that many, and let the launcher's environment reach each of them."
+        )
+    return rank

@@ -1,0 +1,41 @@
+"""Times on the device's own timeline, read later, so that measuring never synchronises a step."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+
+class Stopwatch:
+    def __init__(self, device: torch.device) -> None:
+        self._module = None if device.type == "cpu" else torch.get_device_module(device)
+        self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+
+    def _mark(self) -> Any:
+        if self._module is None:
+            return time.perf_counter()
+        event = self._module.Event(enable_timing=True)
+        event.record()
+        return event
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        start = self._mark()
+        yield
+        self._spans[name].append((start, self._mark()))
+
+    def take(self) -> dict[str, list[float]]:
+        """The seconds of each span since the last call, by name. Waits for the device."""
+        spans, self._spans = self._spans, defaultdict(list)
+        if self._module is not None:
+            self._module.synchronize()
+        seconds: dict[str, list[float]] = defaultdict(list)
+        for name, marks in spans.items():
+            seconds[name] = [
+                stop - start if self._module is None else start.elapsed_time(stop) / 1000
+                for start, stop in marks
+            ]
+        return seconds

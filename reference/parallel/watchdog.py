@@ -1,0 +1,104 @@
+"""Ends a rank that makes no progress, and says what it was doing.
+
+When one rank stalls, all soon do. Each then reports whether it was waiting for others, and a rank that is
+frozen or cut off reports nothing, so the reports single out the cause. A healthy training run pays a counter
+increment for this, and no traffic.
+"""
+
+import faulthandler
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+from fractalbench.reference.errors import BenchmarkError, PeerError, describe
+from fractalbench.reference.job import WorkFolder
+from fractalbench.reference.parallel.failures import Failure, State
+
+# Imports, the rendezvous and compilation take longer than any step.
+START_UP_FACTOR = 3
+_TICKS = 8
+
+
+class Watchdog:
+    def __init__(self, work: WorkFolder, rank: int, timeout: float) -> None:
+        self._work, self._rank, self._timeout = work, rank, timeout
+        self._patience = _TICKS * START_UP_FACTOR
+        self._beats = self._steps = self._waits = 0
+        self._pulsed_at = time.monotonic()
+        self._lost: BaseException | None = None
+        self._closed = threading.Event()
+        # An accelerator's collectives return at once and block some later call, so any wait may be one.
+        self.asynchronous = False
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+
+    def beat(self) -> None:
+        self._beats += 1
+
+    def step(self) -> None:
+        """A beat that all ranks make equally often, so that the one behind can be told."""
+        self._steps += 1
+        self.beat()
+
+    def pulse(self) -> None:
+        """A beat that also keeps waiting ranks patient."""
+        self.beat()
+        if time.monotonic() - self._pulsed_at > self._timeout / _TICKS:
+            self._pulsed_at = time.monotonic()
+            self._work.pulse.touch()
+
+    def start_up_is_over(self) -> None:
+        self.beat()
+        self._patience = _TICKS
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Marks a wait for other ranks."""
+        self.beat()
+        self._waits += 1
+        try:
+            yield
+        except RuntimeError as error:
+            self._lost = error
+            raise
+        finally:
+            self._waits -= 1
+            self.beat()
+
+    def report_error(self, error: Exception) -> None:
+        lost = isinstance(error, PeerError) or error is self._lost
+        self._report("lost" if lost else "raised", describe(error))
+
+    def _report(self, state: State, message: str) -> None:
+        Failure(self._rank, state, message, self._steps).write(self._work.failures)
+
+    def _watch(self) -> None:
+        # Counting ticks, not reading a clock, lets a job survive being suspended by its scheduler.
+        beats, pulse, idle = self._beats, 0, 0
+        while idle < self._patience:
+            if self._closed.wait(self._timeout / _TICKS):
+                return
+            idle += 1
+            if beats != self._beats:
+                beats, idle = self._beats, 0
+            elif self._waits:
+                with suppress(OSError):
+                    if pulse != (pulse := self._work.pulse.stat().st_mtime_ns):
+                        idle = 0
+
+        message = f"made no progress for {idle * self._timeout / _TICKS:g} s"
+        self._report("waiting" if self._waits or self.asynchronous else "stuck", message)
+        print(f"rank {self._rank} {message}", file=sys.stderr, flush=True)
+        faulthandler.dump_traceback(file=2)
+        # The first exit makes the launcher kill the rest, so leave them time to report.
+        time.sleep(self._timeout / 2)
+        os._exit(BenchmarkError.status)

@@ -1,0 +1,33 @@
+"""What rank 0 tells the harness while it works: one JSON object a line."""
+
+import json
+import time
+from pathlib import Path
+
+_INTERVAL_S = 0.2
+
+
+class Progress:
+    def __init__(self, path: Path | None) -> None:
+        """Without a path it says nothing, as on all ranks but the first."""
+        self._path = path
+        self._stage = ""
+        self._said_at = 0.0
+
+    def advance(self, stage: str, done: int = 0, total: int = 0) -> None:
+        now = time.monotonic()
+        if stage != self._stage or done == total or now - self._said_at > _INTERVAL_S:
+            self._stage, self._said_at = stage, now
+            self._append({"stage": stage, "done": done, "total": total})
+
+    def note(self, text: str) -> None:
+        """A line for the user to keep."""
+        if self._path:
+            print(text, flush=True)
+        self._append({"note": text})
+
+    def _append(self, event: dict[str, object]) -> None:
+        if self._path:
+            # Closing is what makes the line visible to other hosts on NFS.
+            with open(self._path, "a", encoding="utf-8") as file:
+                file.write(json.dumps(event) + "\n")

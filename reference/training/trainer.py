@@ -1,0 +1,129 @@
+"""A training step and a validation pass on one rank. Neither waits for the device until it ends."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.parallel.mesh import Mesh
+from fractalbench.reference.parallel.parallelize import parallelize
+from fractalbench.reference.settings import Settings
+from fractalbench.reference.training import objective
+from fractalbench.reference.training.device import AUTOCAST
+from fractalbench.reference.training.loader import Batch
+from fractalbench.reference.unet import UNet
+
+MAX_GRADIENT_NORM = 1.0
+
+
+@dataclass(frozen=True)
+class Validation:
+    loss: float
+    dice: float
+
+
+class Trainer:
+    def __init__(self, settings: Settings, manifest: Manifest, model: UNet, mesh: Mesh, precision: str) -> None:
+        self._settings, self._manifest, self._mesh, self._precision = settings, manifest, mesh, precision
+        self.model = model
+        self._gradients = parallelize(
+            model, mesh, checkpointing=settings.activation_checkpointing, compiled=settings.torch_compile
+        )
+        self._parameters = list(model.parameters())
+        self._soft_sums = objective.soft_sums
+        if settings.torch_compile:
+            self._soft_sums = torch.compile(objective.soft_sums, fullgraph=True, dynamic=False)
+
+        weights = objective.class_weights(manifest)
+        self._class_weights = self._parameters[0].new_tensor(weights)
+        self._sample_weights = [
+            sum(weight * count for weight, count in zip(weights, volume.label_counts, strict=True))
+            for volume in manifest.volumes
+        ]
+        self.optimizer, self.scaler = self._new_optimizer()
+
+    def _new_optimizer(self) -> tuple[torch.optim.Optimizer, torch.amp.GradScaler]:
+        scaler = torch.amp.GradScaler(self._mesh.device.type, enabled=self._precision == "fp16")
+        if self._settings.optimizer == "RMSProp":
+            return torch.optim.RMSprop(self._parameters), scaler
+        return torch.optim.Adam(self._parameters, fused=True), scaler
+
+    @property
+    def steps_taken(self) -> int:
+        """The optimiser's own count, which leaves out the steps that fp16 loss scaling skipped."""
+        return int(self.optimizer.state.get(self._parameters[0], {}).get("step", 0))
+
+    def _forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits of this block; the cross-entropy and soft Dice, summed over this replica's samples."""
+        dtype = AUTOCAST.get(self._precision)
+        with torch.autocast(self._mesh.device.type, dtype, enabled=dtype is not None):
+            logits = self.model(batch.images.to(self._class_weights.dtype))
+        own = self._soft_sums(logits, batch.masks)
+        # The value is the whole samples', and the gradient flows into this block's part of it.
+        whole = self._mesh.sum_over_shards(own.detach().clone()) + (own - own.detach())
+        return logits, *objective.loss_terms(whole, batch.label_counts, self._class_weights)
+
+    def _weight_of(self, samples: Sequence[int]) -> float:
+        return sum(self._sample_weights[number] for number in samples)
+
+    def step(self, batch: Batch, learning_rate: float) -> Tensor:
+        """Returns this rank's share of the global batch's loss and of its summed soft Dice."""
+        shares = self._class_weights.new_zeros(2)
+        self._gradients.clear()
+        if batch.samples:
+            cross_entropy, dice = self._forward(batch)[1:]
+            loss = cross_entropy / self._weight_of(batch.global_samples)
+            loss = loss + (len(batch.samples) - dice) / len(batch.global_samples)
+            self.scaler.scale(loss).backward()
+            if self._mesh.speaks_for_replica:
+                shares = torch.stack([loss, dice]).detach()
+        else:
+            self.scaler.scale(shares)  # The scaler sets itself up on first use.
+        self._gradients.finish()
+
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return shares
+
+    @torch.no_grad()
+    def validate(self, batches: Iterable[Batch]) -> Validation:
+        """The loss and the metric of all the batches' samples, as if they were one batch."""
+        device = self._mesh.device
+        terms = torch.zeros(2, dtype=torch.float64, device=device)
+        shape = (len(self._manifest.volumes), 2, self._settings.classes)
+        counts = torch.zeros(shape, dtype=torch.int64, device=device)
+        samples: list[int] = []
+        for batch in batches:
+            samples += batch.global_samples
+            if batch.samples:
+                logits, cross_entropy, dice = self._forward(batch)
+                if self._mesh.speaks_for_replica:
+                    terms += torch.stack([cross_entropy, dice])
+                for number, row in zip(batch.samples, objective.hard_counts(logits, batch.masks), strict=True):
+                    counts[number] = row
+            self._mesh.watchdog.step()
+
+        total_entropy, total_dice = self._mesh.sum(terms).tolist()
+        rows = self._mesh.sum(counts).tolist()
+        return Validation(
+            loss=total_entropy / self._weight_of(samples) + 1 - total_dice / len(samples),
+            dice=objective.hard_dice(
+                [rows[number] for number in samples],
+                [self._manifest.volumes[number].label_counts for number in samples],
+            ),
+        )
+
+    def warm_up(self, training: Iterable[Batch], validation: Iterable[Batch]) -> None:
+        """Leaves no trace: the learning rate is 0, and the optimiser and scaler are then replaced."""
+        for batch in training:
+            self.step(batch, learning_rate=0.0)
+            self._mesh.watchdog.step()
+        for batch in validation:
+            self.validate([batch])
+        self.optimizer, self.scaler = self._new_optimizer()
+        self._mesh.stopwatch.take()

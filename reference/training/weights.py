@@ -1,0 +1,47 @@
+"""The network's weights: where they start, and the file in which they end."""
+
+import hashlib
+import math
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from fractalbench.reference import atomic, streams
+from fractalbench.reference.settings import Settings
+from fractalbench.reference.unet import UNet
+
+FORMAT_VERSION = 1
+_CHUNK = 1 << 16
+
+
+def _draw(tensor: Tensor, key: int, bound: float) -> None:
+    flat = tensor.detach().view(-1)
+    for start in range(0, flat.numel(), _CHUNK):
+        part = flat[start : start + _CHUNK]
+        part.copy_(torch.from_numpy(streams.symmetric(key, part.numel(), start) * bound))
+
+
+def initial_model(settings: Settings) -> UNet:
+    """PyTorch's default distributions, drawn from the seed and each tensor's name. float32, on the CPU."""
+    with torch.device("meta"):
+        model = UNet(settings.classes, settings.levels, settings.unet_base_width, settings.group_norm_groups)
+    model.to_empty(device="cpu")
+    for prefix, layer in model.named_modules():
+        if isinstance(layer, nn.GroupNorm):
+            layer.reset_parameters()
+        elif isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
+            bound = 1 / math.sqrt(layer.weight[0].numel())
+            for name, tensor in layer.named_parameters(prefix):
+                _draw(tensor, streams.stream(settings.training_seed, "weights", name), bound)
+    return model
+
+
+def save_weights(model: nn.Module, path: Path) -> str:
+    """Returns the SHA-256 of the file."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    content = safetensors.torch.save(tensors, metadata={"format_version": str(FORMAT_VERSION)})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    atomic.write_bytes(path, content)
+    return hashlib.sha256(content).hexdigest()

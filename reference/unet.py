@@ -1,0 +1,55 @@
+"""The 3D U-Net. The names of its tensors are published, since initial weights are drawn from them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+IMAGE_CHANNELS = 3
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, width: int, groups: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv3d(inputs, width, 3, padding=1, bias=False)
+        self.norm1 = nn.GroupNorm(groups, width)
+        self.conv2 = nn.Conv3d(width, width, 3, padding=1, bias=False)
+        self.norm2 = nn.GroupNorm(groups, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.relu(self.norm1(self.conv1(x)), inplace=True)
+        return F.relu(self.norm2(self.conv2(x)), inplace=True)
+
+
+class Up(nn.Module):
+    def __init__(self, width: int, groups: int) -> None:
+        super().__init__()
+        self.upsample = nn.ConvTranspose3d(2 * width, width, 2, stride=2)
+        self.block = Block(2 * width, width, groups)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        x = self.block(torch.cat([skip, self.upsample(x)], dim=1))
+        return x
+
+
+class UNet(nn.Module):
+    def __init__(self, classes: int, levels: int, base_width: int, groups: int) -> None:
+        super().__init__()
+        widths = [base_width << level for level in range(levels + 1)]
+        self.encoder = nn.ModuleList(
+            Block(inputs, width, groups)
+            for inputs, width in zip([IMAGE_CHANNELS, *widths[:-1]], widths, strict=True)
+        )
+        self.decoder = nn.ModuleList(Up(width, groups) for width in reversed(widths[:-1]))
+        self.head = nn.Conv3d(base_width, classes, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(N, 3, D, H, W) images to (N, classes, D, H, W) logits."""
+        skips: list[Tensor] = []
+        for block in self.encoder:
+            x = block(F.max_pool3d(x, 2) if skips else x)
+            skips.append(x)
+        skips.pop()
+        for up in self.decoder:
+            x = up(x, skips.pop())
+        logits: Tensor = self.head(x)
+        return logits

@@ -1,0 +1,53 @@
+"""The rules as data: problems, seeds and schemas, and the little code that reads them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+VERSION = "1.0"
+BENCHMARK = "fractalbench"
+RUNS = 5
+MAX_GLOBAL_BATCH = 72
+FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    meant_for: str
+    global_batch: int
+    dataset_digest: str | None
+    settings: Mapping[str, Any]
+
+
+@cache
+def problems() -> Mapping[str, Problem]:
+    table = yaml.safe_load((FOLDER / "problems.yaml").read_text(encoding="utf-8"))
+    return {name: Problem(name=name, **row) for name, row in table.items()}
+
+
+def issued_seed(problem: str, run: int) -> int:
+    """The training seed of a run, counted from 0. A formula, so that nobody chooses seeds."""
+    digest = hashlib.sha256(f"{BENCHMARK}/{problem}/{run}".encode()).digest()
+    return int.from_bytes(digest[:4], "big") >> 1
+
+
+@cache
+def schema(name: str) -> Mapping[str, Any]:
+    """A JSON schema, with the properties of the files that it refers to merged in."""
+    text = (FOLDER / "schemas" / f"{name}.schema.json").read_text(encoding="utf-8")
+    merged: dict[str, Any] = json.loads(text, object_hook=_merge_references)
+    return merged
+
+
+def _merge_references(node: dict[str, Any]) -> dict[str, Any]:
+    for part in node.pop("allOf", ()):
+        referred = schema(part["$ref"].removesuffix(".schema.json"))
+        node["properties"] = node.get("properties", {}) | referred["properties"]
+    return node
