@@ -4,7 +4,7 @@ SYSTEM ?= system.yml
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test install lint
+.PHONY: run test install lint digest
 
 run: .venv/.runtime
 	$(BIN)/harness run "$(SYSTEM)" $(ARGS)
@@ -33,3 +33,8 @@ lint: .venv/.tox
 .venv/.tox: .venv/.created constraints.txt
 	$(INSTALL) tox
 	@touch $@
+
+# Until the first release there is one entry. From then on, entries are only added.
+digest: .venv/.runtime
+	@digest=$$($(BIN)/python -m fractalbench.reference.provenance) && \
+	printf '# The digest of the reference in each release.\n- "%s"\n' "$$digest" > rules/releases.yaml

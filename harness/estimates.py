@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from fractalbench import rules
 from fractalbench.reference.datagen.manifest import DENSE_VOXEL_BYTES, index_bytes
 from fractalbench.reference.parallel import cores
 from fractalbench.reference.parallel.layout import Layout
@@ -32,10 +33,15 @@ def parameters(settings: Settings) -> int:
 
 
 def dataset_bytes(settings: Settings) -> int:
-    """An upper bound, since points that share a voxel are stored once."""
-    points = settings.n_fracts_per_vol * settings.points_per_instance
+    # Points that share a voxel are stored once, and these fractals fill far less than a plane.
+    points = settings.n_fracts_per_vol * min(settings.points_per_instance, settings.edge**2 // 8)
     dense = DENSE_VOXEL_BYTES * settings.edge**3 if settings.input == "dense" else 0
     return settings.volumes * (points * (index_bytes(settings.edge) + 1) + dense)
+
+
+def result_bytes(settings: Settings) -> int:
+    """Five sets of weights, and one run's checkpoints: the last, the best and one being written."""
+    return 4 * parameters(settings) * (rules.RUNS + 3 * 3)
 
 
 def _activation_bytes_per_voxel(settings: Settings, item: int) -> float:
@@ -60,7 +66,9 @@ def memory(settings: Settings, layout: Layout, accelerated: bool) -> Memory:
     voxels = block * settings.local_batch_size
     weights = 4 * parameters(settings)
     # Weights, gradients and Adam's two moments, and autocast's copy.
-    training = weights * (4.5 if half else 4) + voxels * _activation_bytes_per_voxel(settings, 2 if half else 4)
+    training = weights * (4.5 if half else 4) + voxels * _activation_bytes_per_voxel(
+        settings, 2 if half else 4
+    )
     workers = cores.loader_workers(settings.dataloader_num_workers, 8, accelerated)
     batches = DENSE_VOXEL_BYTES * (2 * voxels + workers * block)
     if accelerated:

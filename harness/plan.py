@@ -1,7 +1,8 @@
 """What a campaign will do, and whether it fits the machine."""
 
 import shutil
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,20 @@ import psutil
 from fractalbench import rules
 from fractalbench.harness import estimates
 from fractalbench.harness.config.faults import Fault
+from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System, capacity_bytes
 from fractalbench.harness.launch.programs import missing_program
 from fractalbench.harness.text import counted, size
-from fractalbench.reference.datagen.manifest import DataFolder
+from fractalbench.reference.errors import InputError
+from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.settings import Settings
 from fractalbench.reference.training import storage
 
 _GPU_DEVICES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
 _LESS_MEMORY = "Use more shards, a smaller local_batch_size, activation_checkpointing or a smaller problem."
+
+# A folder, the bytes still to be written there, and the setting that chooses it.
+DiskNeed = tuple[Path, int, str]
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,10 @@ class Plan:
     rows: list[tuple[str, str]]
     warnings: list[str]
     faults: list[Fault]
+
+
+def _has_accelerator() -> bool:
+    return any(any(Path("/dev").glob(name)) for name in _GPU_DEVICES)
 
 
 def _is_accelerated(system: System) -> bool | None:
@@ -36,12 +47,12 @@ def _is_accelerated(system: System) -> bool | None:
         return bool(system.description["accelerators_per_node"])
     if capacity_bytes(system.description.get("accelerator_memory_capacity", "")):
         return True
-    if system.launcher.kind == "local" and not any(any(Path("/dev").glob(name)) for name in _GPU_DEVICES):
+    if system.launcher.kind == "local" and not _has_accelerator():
         return False
     return None
 
 
-def _own_memory() -> int:
+def own_memory() -> int:
     total: int = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -55,12 +66,14 @@ def _judge_memory(system: System, need: estimates.Memory, certain: bool) -> Iter
     ):
         capacities = [capacity_bytes(system.description.get(key, ""))]
         if holder == "a node" and system.launcher.kind == "local":
-            capacities.append(_own_memory())
+            capacities.append(own_memory())
         capacity = min(filter(None, capacities), default=None)
         if needed and capacity is None:
-            yield f"{holder} needs about {size(needed)}; give system.{key}, such as `80 GB`, to have it judged"
+            yield f"{holder} needs about {size(needed)}; give system.{key}, such as 80 GB, to check that"
         elif capacity and needed > capacity:
-            message = f"{holder} needs about {size(needed)} of memory and has {size(capacity)}. {_LESS_MEMORY}"
+            message = (
+                f"{holder} needs about {size(needed)} of memory and has {size(capacity)}. {_LESS_MEMORY}"
+            )
             yield Fault(system.place(key, "local_batch_size"), message) if certain else message
 
 
@@ -68,29 +81,39 @@ def _nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
 
 
-def _present_bytes(folder: DataFolder) -> int:
-    return sum(path.stat().st_size for path in folder.files() if path.is_file())
+def dataset_need(settings: Settings, places: Places) -> DiskNeed:
+    folder = places.data(settings)
+    present = sum(path.stat().st_size for path in folder.files() if path.is_file())
+    missing = 0 if folder.stamp() else max(0, estimates.dataset_bytes(settings) - present)
+    return places.dataset_dir, missing, "dataset_dir"
 
 
-def _judge_disk(system: System, results: Path) -> Iterator[str]:
-    folder = DataFolder.of(system.settings)
-    missing = 0 if folder.stamp() else estimates.dataset_bytes(system.settings) - _present_bytes(folder)
-    needs: dict[int, int] = {}
-    for path, needed, remedy in (
-        (Path(system.settings.dataset_dir), missing, "run.dataset_dir"),
-        (results, rules.RUNS * 4 * estimates.parameters(system.settings), "--results"),
-    ):
+def lack_of_disk(needs: Sequence[DiskNeed]) -> str | None:
+    by_device: Counter[int] = Counter()
+    for path, needed, setting in needs:
         existing = _nearest_existing(path)
-        device, free = existing.stat().st_dev, shutil.disk_usage(existing).free
-        needs[device] = needs.get(device, 0) + needed
         if not existing.is_dir():
-            yield f"{existing} is not a folder. Choose another {remedy}."
-        elif needs[device] > free:
-            yield (
-                f"{path} needs {size(needs[device])} of disk and has {size(free)} free. "
-                f"Make room, or choose another {remedy}."
+            return f"{existing} is not a folder. Choose another {setting}."
+        device, free = existing.stat().st_dev, shutil.disk_usage(existing).free
+        by_device[device] += needed
+        if by_device[device] > free:
+            return (
+                f"{path} needs {size(by_device[device])} of disk and has {size(free)} free. "
+                f"Make room, or choose another {setting}."
             )
-            return
+    return None
+
+
+def require_room(settings: Settings, places: Places, ranks: int) -> None:
+    """For an unscored run on this node. Of an accelerator's memory nothing is known before it starts."""
+    accelerated = settings.device != "cpu" and (settings.device != "auto" or _has_accelerator())
+    needed = ranks * estimates.memory(settings, Layout.of(settings, ranks), accelerated).host
+    if needed > own_memory():
+        raise InputError(
+            f"this needs about {size(needed)} of memory, and has {size(own_memory())}. {_LESS_MEMORY}"
+        )
+    if lack := lack_of_disk([dataset_need(settings, places)]):
+        raise InputError(lack)
 
 
 def _rows(system: System, need: estimates.Memory, results: Path) -> list[tuple[str, str]]:
@@ -113,10 +136,13 @@ def _rows(system: System, need: estimates.Memory, results: Path) -> list[tuple[s
             f"{counted(system.nodes, 'node')} x {counted(system.ranks_per_node, 'rank')}, "
             f"launcher {system.launcher.kind}, device {settings.device}, precision {settings.precision}",
         ),
-        ("layout", f"{counted(layout.replicas, 'replica')} x {list(layout.shards)} shards, blocks of {block}"),
+        (
+            "layout",
+            f"{counted(layout.replicas, 'replica')} x {list(layout.shards)} shards, blocks of {block}",
+        ),
         ("batch", f"{settings.local_batch_size} local, {system.global_batch} global"),
         ("memory", f"about {on_device}{size(need.host)} on the host, for each rank"),
-        ("disk", f"at most {size(estimates.dataset_bytes(settings))} in {settings.dataset_dir}"),
+        ("disk", f"about {size(estimates.dataset_bytes(settings))} in {system.places.dataset_dir}"),
         ("results", str(results)),
     ]
 
@@ -128,18 +154,26 @@ def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
     findings = [*system.notes, *_judge_memory(system, need, certain=accelerated is not None)]
 
     binding = starting_here or system.launcher.kind == "local"
-    for message in _judge_disk(system, results):
-        findings.append(Fault(system.place("dataset_dir"), message) if binding else message)
+    # A campaign that has begun has used part of its room already, and fails cleanly if the rest is missing.
+    for_results = 0 if results.exists() else estimates.result_bytes(system.settings)
+    if lack := lack_of_disk(
+        [dataset_need(system.settings, system.places), (results, for_results, "--results")]
+    ):
+        findings.append(Fault(system.place("dataset_dir"), lack) if binding else lack)
     if missing := missing_program(system.launcher):
         findings.append(Fault(system.place("launcher"), missing) if binding else missing)
+
+    if system.implementation and not system.implementation.source.is_dir():
+        message = f"{system.implementation.source} is not a folder. Name the folder of the source."
+        findings.append(Fault(system.place("implementation"), message))
 
     declared = system.description.get("accelerators_per_node")
     if accelerated and declared is not None and system.ranks_per_node > declared:
         message = f"each rank needs its own accelerator, and a node has {declared}. Lower ranks_per_node."
         findings.append(Fault(system.place("ranks_per_node", "accelerators_per_node"), message))
-    if not storage.can_evict(_nearest_existing(Path(system.settings.dataset_dir))):
+    if not storage.can_evict(_nearest_existing(system.places.dataset_dir)):
         findings.append(
-            f"{system.settings.dataset_dir} cannot be evicted from memory here (a RAM disk, or not Linux), "
+            f"{system.places.dataset_dir} cannot be evicted from memory here (a RAM disk, or not Linux), "
             "so the result will not be fit to submit"
         )
     return Plan(

@@ -1,8 +1,11 @@
 """The layout of a results directory, for writers and readers alike."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+LOG_NAME = re.compile(r"result_(\d{1,9})\.txt")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,17 @@ class ResultFolder:
     def submitter_folder(self) -> Path:
         return self.path.parents[2]
 
+    @property
+    def is_in_layout(self) -> bool:
+        return len(self.path.parents) > 3 and self.path.parents[1].name == "results"
+
+    @property
+    def description(self) -> Path:
+        return self.submitter_folder / "systems" / f"{self.path.parent.name}.json"
+
+    def code(self, implementation: str) -> Path:
+        return self.submitter_folder / "code" / implementation
+
     def earlier(self, suffix: str) -> Path:
         """Where a campaign goes when a new one replaces it."""
         return self.submitter_folder / "earlier" / self.path.parent.name / f"{self.path.name}-{suffix}"
@@ -32,6 +46,9 @@ class ResultFolder:
     def stats(self, run: int) -> Path:
         return self.run(run) / "train_stats.csv"
 
+    def console(self, run: int) -> Path:
+        return self.run(run) / "console.txt"
+
     def weights(self, run: int) -> Path:
         return self.path / "weights" / f"run_{run}.safetensors"
 
@@ -42,6 +59,11 @@ class ResultFolder:
     @property
     def system_file(self) -> Path:
         return self.path / "system.yml"
+
+    @property
+    def lock(self) -> Path:
+        """Outside the folder, since `--new` moves the folder while it holds the lock."""
+        return self.path.with_name(f".{self.path.name}.lock")
 
     @property
     def work(self) -> Path:

@@ -1,4 +1,4 @@
-"""The job protocol: `python -m fractalbench.reference generate|train JOB.json`, once for each rank."""
+"""The job protocol: `python -m fractalbench.reference generate|train|evaluate JOB.json`, once a rank."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from fractalbench.reference import stop
 from fractalbench.reference.errors import BenchmarkError, describe
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.parallel.ranks import Rank, identify
@@ -13,30 +14,41 @@ from fractalbench.reference.parallel.watchdog import Watchdog
 from fractalbench.reference.progress import Progress
 
 
-def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog) -> None:
-    """Each action imports its own half, so that neither pays for both numba and torch."""
+def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
+    """Each action imports its own modules, so that none pays for both numba and torch."""
+    if action == "generate":
+        from fractalbench.reference.datagen.generate import generate
+
+        return generate(job, rank, watchdog, progress)
+    if action == "evaluate":
+        from fractalbench.reference.training.evaluate import evaluate
+
+        return evaluate(job, rank, watchdog, progress)
+    # Never left, so that a late signal cannot kill a rank that is on its way out.
+    request = stop.StopRequest(job.work.stop if rank.index == 0 else None).__enter__()
+    from fractalbench.reference.training.run import train
+
+    return train(job, rank, watchdog, progress, request)
+
+
+def run(action: str, job: Job, rank: Rank, watchdog: Watchdog) -> int:
     job.work.failures.mkdir(parents=True, exist_ok=True)
     if rank.index == 0:
         job.work.outcome.unlink(missing_ok=True)
     progress = Progress(job.work.progress if rank.index == 0 else None)
     progress.advance("starting")
-    outcome: Outcome | None
-    if action == "generate":
-        from fractalbench.reference.datagen.generate import generate
-
-        outcome = generate(job, rank, watchdog, progress)
-    else:
-        from fractalbench.reference.training.run import train
-
-        outcome = train(job, rank, watchdog, progress)
-    if outcome and rank.index == 0:
-        outcome.write(job.work.outcome)
-        print(outcome.message, flush=True)
+    outcome = perform(action, job, rank, watchdog, progress)
+    # The first rank to end with another status than 0 makes launchers kill the rest, so only rank 0 does.
+    if outcome is None or rank.index:
+        return 0
+    outcome.write(job.work.outcome)
+    print(outcome.message, flush=True)
+    return {"success": 0, "failed": 1, "stopped": stop.EXIT_STATUS}[outcome.status]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m fractalbench.reference", description=__doc__)
-    parser.add_argument("action", choices=["generate", "train"])
+    parser.add_argument("action", choices=["generate", "train", "evaluate"])
     parser.add_argument("job", type=Path)
     arguments = parser.parse_args()
     try:
@@ -48,7 +60,7 @@ def main() -> int:
 
     with Watchdog(job.work, rank.index, job.stall_timeout) as watchdog:
         try:
-            perform(arguments.action, job, rank, watchdog)
+            return run(arguments.action, job, rank, watchdog)
         except Exception as error:
             watchdog.report_error(error)
             if not isinstance(error, BenchmarkError | OSError):
@@ -56,8 +68,6 @@ def main() -> int:
             print(f"rank {rank.index}: {describe(error)}", file=sys.stderr, flush=True)
             # An orderly exit would wait for ranks that are gone, in MPI_Finalize or in NCCL.
             os._exit(error.status if isinstance(error, BenchmarkError) else BenchmarkError.status)
-    # A missed target is an answer, given in the outcome. Any other status would make launchers kill rank 0.
-    return 0
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ _TEMPORARY = re.compile(r"\..+\.(?P<space>[0-9a-f]{12})-(?P<pid>\d{1,9})-[0-9a-f
 
 
 @cache
-def _process_space() -> str:
+def process_space() -> str:
     """Equal for two processes only if each can look up the other's process id."""
     identity = socket.gethostname()
     with suppress(OSError):
@@ -30,7 +30,7 @@ def _process_space() -> str:
 @contextmanager
 def draft(path: Path) -> Iterator[BinaryIO]:
     """A temporary file beside `path`, which is removed unless `publish` gives it that name."""
-    temporary = path.with_name(f".{path.name}.{_process_space()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
+    temporary = path.with_name(f".{path.name}.{process_space()}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
     try:
         with open(temporary, "xb") as file:
             yield file
@@ -64,15 +64,15 @@ def remove_abandoned(folder: Path) -> None:
     for path in folder.glob(".*.tmp"):
         if match := _TEMPORARY.fullmatch(path.name):
             with suppress(OSError):
-                if match["space"] == _process_space():
-                    abandoned = not _is_alive(int(match["pid"]))
+                if match["space"] == process_space():
+                    abandoned = not is_alive(int(match["pid"]))
                 else:
                     abandoned = time.time() - path.stat().st_mtime > ABANDONED_AFTER_S
                 if abandoned:
                     path.unlink()
 
 
-def _is_alive(pid: int) -> bool:
+def is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except ProcessLookupError:

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from fractalbench import rules
 from fractalbench.reference import atomic
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.datagen.manifest import DataFolder
+from fractalbench.reference.errors import InputError, RunError
 from fractalbench.reference.parallel.layout import Layout, layout_conflicts
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1
-_PATHS = ("work_dir", "log", "stats", "weights")
+_PATHS = ("dataset", "work_dir", "log", "stats", "weights", "checkpoints")
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,15 @@ class Job:
     settings: Settings
     nodes: int
     ranks_per_node: int
+    global_batch_size: int
     stall_timeout: float
+    dataset: Path
     dataset_digest: str | None
     work_dir: Path
     log: Path
     stats: Path
     weights: Path
+    checkpoints: Path
     log_header: Mapping[str, Any]
 
     @property
@@ -38,8 +42,17 @@ class Job:
         return Layout.of(self.settings, self.ranks)
 
     @property
+    def data(self) -> DataFolder:
+        return DataFolder(self.dataset, self.settings.data, self.settings.input)
+
+    @property
     def work(self) -> "WorkFolder":
         return WorkFolder(self.work_dir)
+
+    def alone(self) -> Self:
+        """The same job for a single rank."""
+        settings = replace(self.settings, dc_num_shards=(1, 1, 1), local_batch_size=self.global_batch_size)
+        return replace(self, settings=settings, nodes=1, ranks_per_node=1)
 
     def write(self, path: Path) -> None:
         paths = {name: str(getattr(self, name)) for name in _PATHS}
@@ -60,11 +73,12 @@ class Job:
         del content["format_version"]
         folder, values = path.absolute().parent, content["settings"]
         values["dc_num_shards"] = (*values["dc_num_shards"], 1, 1)[:3]
-        values["dataset_dir"] = str(folder / values["dataset_dir"])
         paths = {name: folder / content[name] for name in _PATHS}
         job = cls(**content | paths | {"settings": Settings(**values)})
         if conflicts := [*job.settings.conflicts(), *layout_conflicts(job.settings, job.ranks)]:
             raise InputError("\n".join(f"{path}: {conflict.message}" for conflict in conflicts))
+        if job.global_batch_size > job.settings.local_batch_size * job.layout.replicas:
+            raise InputError(f"{path}: global_batch_size is more than the replicas' local batches hold.")
         return job
 
 
@@ -72,9 +86,9 @@ class Job:
 class Outcome:
     """How a job ended, if it reached an end of its own. Launchers mask exit codes, so this is a file."""
 
-    status: Literal["success", "failed"]
+    status: Literal["success", "failed", "stopped"]
     message: str
-    dataset_digest: str
+    measured: Mapping[str, Any] = field(default_factory=dict)
 
     def write(self, path: Path) -> None:
         atomic.write_json(path, {"format_version": FORMAT_VERSION} | asdict(self))
@@ -85,7 +99,9 @@ class Outcome:
             content = json.loads(path.read_bytes())
         except FileNotFoundError:
             return None
-        return cls(content["status"], content["message"], content["dataset_digest"])
+        except ValueError as error:
+            raise RunError(f"{path} is not an outcome: {error}") from error
+        return cls(content["status"], content.get("message", ""), content.get("measured", {}))
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,11 @@ class WorkFolder:
     @property
     def progress(self) -> Path:
         return self.path / "progress.jsonl"
+
+    @property
+    def stop(self) -> Path:
+        """Asks for a checkpoint and a stop, through launchers that would turn a signal into a kill."""
+        return self.path / "stop"
 
     @property
     def pulse(self) -> Path:

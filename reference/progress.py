@@ -2,7 +2,12 @@
 
 import json
 import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+P = TypeVar("P")
+T = TypeVar("T")
 
 _INTERVAL_S = 0.2
 
@@ -19,6 +24,12 @@ class Progress:
         if stage != self._stage or done == total or now - self._said_at > _INTERVAL_S:
             self._stage, self._said_at = stage, now
             self._append({"stage": stage, "done": done, "total": total})
+
+    def counting(self, stage: str, make: Callable[[list[P]], Iterable[T]], plan: list[P]) -> Iterator[T]:
+        """The items that `make` gives for a plan, each counted when its user comes back for the next."""
+        for done, item in enumerate(make(plan), start=1):
+            yield item
+            self.advance(stage, done, len(plan))
 
     def note(self, text: str) -> None:
         """A line for the user to keep."""

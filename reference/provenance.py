@@ -22,3 +22,7 @@ def reference_digest(root: Path = Path(__file__).parent) -> str:
 
 def software_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
+
+
+if __name__ == "__main__":
+    print(reference_digest())

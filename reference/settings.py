@@ -74,7 +74,8 @@ class Settings(DataSettings):
     torch_compile: bool
     more_determinism: bool
     warmup_batches: int
-    dataset_dir: str
+    checkpoint_interval: int | Literal["auto"]
+    async_save: bool
 
     @property
     def data(self) -> DataSettings:

@@ -1,6 +1,9 @@
-"""Signals that ask for an orderly stop."""
+"""Requests for an orderly stop: a signal, or a file that appears."""
 
 import signal
+import threading
+import time
+from pathlib import Path
 from typing import Any, Self
 
 EXIT_STATUS = 75
@@ -10,12 +13,15 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 class StopRequest:
     """While entered, the signals only set a flag, however often they come."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: Path | None = None) -> None:
         self.requested = False
+        self._file = file
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         self._previous = {number: signal.signal(number, self._note) for number in SIGNALS}
+        if self._file:
+            threading.Thread(target=self._watch, args=[self._file], name="stop file", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -24,3 +30,8 @@ class StopRequest:
 
     def _note(self, *_: object) -> None:
         self.requested = True
+
+    def _watch(self, file: Path) -> None:
+        while not file.exists():
+            time.sleep(0.2)
+        self._note()

@@ -27,8 +27,8 @@ class Up(nn.Module):
         self.block = Block(2 * width, width, groups)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = self.block(torch.cat([skip, self.upsample(x)], dim=1))
-        return x
+        y: Tensor = self.block(torch.cat([skip, self.upsample(x)], dim=1))
+        return y
 
 
 class UNet(nn.Module):

@@ -14,6 +14,9 @@ VERSION = "1.0"
 BENCHMARK = "fractalbench"
 RUNS = 5
 MAX_GLOBAL_BATCH = 72
+LOG_FORMAT_VERSION = 1
+LOGGED_STEPS = 8
+PROGRESS_INTERVAL_S = 10
 FOLDER = Path(__file__).parent
 
 
@@ -22,14 +25,18 @@ class Problem:
     name: str
     meant_for: str
     global_batch: int
-    dataset_digest: str | None
+    dataset_digest: str
     settings: Mapping[str, Any]
 
 
 @cache
+def table(name: str) -> Any:
+    return yaml.safe_load((FOLDER / f"{name}.yaml").read_text(encoding="utf-8"))
+
+
+@cache
 def problems() -> Mapping[str, Problem]:
-    table = yaml.safe_load((FOLDER / "problems.yaml").read_text(encoding="utf-8"))
-    return {name: Problem(name=name, **row) for name, row in table.items()}
+    return {name: Problem(name=name, **row) for name, row in table("problems").items()}
 
 
 def issued_seed(problem: str, run: int) -> int:

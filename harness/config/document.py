@@ -2,13 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import yaml
 from jsonschema import Draft202012Validator, ValidationError
 
-from fractalbench.harness.config import scalars, source
+from fractalbench.harness.config import scalars
 from fractalbench.harness.config.faults import Fault, Place
 from fractalbench.harness.config.scalars import Schema
 from fractalbench.harness.text import quoted
@@ -32,9 +31,12 @@ _LIMITS = {
 
 
 class Document:
-    def __init__(self, name: str, root: yaml.Node | None, schema: Schema) -> None:
+    def __init__(self, name: str, root: yaml.Node | None, schema: Schema, *, strict: bool = True) -> None:
+        """Unless `strict`, unknown keys go to `warnings` and not to `faults`."""
         self.name = name
         self.faults: list[Fault] = []
+        self.warnings: list[Fault] = []
+        self._unknown = self.faults if strict else self.warnings
         self.faulty: set[Key] = set()
         self._schema = schema
         self._lines: dict[Key, int] = {(): root.start_mark.line + 1 if root else 1}
@@ -43,10 +45,6 @@ class Document:
         if values is not _INVALID:
             for error in list(Draft202012Validator(schema).iter_errors(self.values)):
                 self._explain(error)
-
-    @classmethod
-    def read(cls, path: Path, schema: Schema) -> Self:
-        return cls(str(path), source.parse(source.read_text(path), str(path)), schema)
 
     def place(self, *key: str) -> Place:
         """Of the key, or else of the nearest section that would hold it."""
@@ -98,7 +96,8 @@ class Document:
             self._lines[key] = line
             member = schema.get("properties", {}).get(name) or schema.get("additionalProperties")
             if not member:
-                self.refuse(key, f"unknown key. {self._suggest(name, schema['properties'])}")
+                advice = self._suggest(name, schema["properties"])
+                self._unknown.append(Fault(self.place(*key), f"unknown key. {advice}"))
             elif (value := self._convert(value_node, member, key)) is not _INVALID:
                 values[name] = value
         return values

@@ -1,21 +1,33 @@
-"""The `launcher` section of a system file."""
+"""The sections of a system file that say what is started, and how."""
 
 import re
 import shlex
+from dataclasses import dataclass
+from pathlib import Path
 
 from fractalbench import rules
 from fractalbench.harness.config.document import Document
-from fractalbench.harness.config.settings import defaults
+from fractalbench.harness.config.settings import defaults, user_path
 from fractalbench.harness.launch.commands import PLACEHOLDERS, Launcher
 
 
-def _words(document: Document, key: str) -> tuple[str, ...]:
+@dataclass(frozen=True)
+class Implementation:
+    command: tuple[str, ...]
+    source: Path
+
+    @property
+    def name(self) -> str:
+        return self.source.resolve().name
+
+
+def _words(document: Document, section: str, key: str) -> tuple[str, ...]:
     """A list, or text split as a shell would split it. No shell ever runs it."""
-    value = document.values.get("launcher", {}).get(key, ())
+    value = document.values.get(section, {}).get(key, ())
     try:
         return tuple(shlex.split(value) if isinstance(value, str) else value)
     except ValueError as error:
-        document.refuse(("launcher", key), f"cannot be split into words: {error}. Write it as a list.")
+        document.refuse((section, key), f"cannot be split into words: {error}. Write it as a list.")
         return ()
 
 
@@ -31,7 +43,8 @@ def _check_template(document: Document, words: tuple[str, ...]) -> None:
 
 def read_launcher(document: Document, nodes: int) -> Launcher:
     values = defaults(rules.schema("system")["properties"]["launcher"]) | document.values.get("launcher", {})
-    kind, command, options = values["kind"], _words(document, "command"), _words(document, "options")
+    kind = values["kind"]
+    command, options = _words(document, "launcher", "command"), _words(document, "launcher", "options")
     _check_template(document, command)
     if ("launcher", "kind") not in document.faulty:
         if kind == "local" and nodes > 1:
@@ -45,5 +58,22 @@ def read_launcher(document: Document, nodes: int) -> Launcher:
         if command and kind != "custom":
             document.refuse(("launcher", "command"), f"kind {kind} does not use it. Set kind: custom.")
         if options and kind in ("local", "custom"):
-            document.refuse(("launcher", "options"), f"kind {kind} takes none. Remove them or change the kind.")
+            document.refuse(
+                ("launcher", "options"), f"kind {kind} takes none. Remove them or change the kind."
+            )
     return Launcher(kind, command, options, values.get("env", {}), values["stall_timeout"])
+
+
+def read_implementation(document: Document) -> Implementation | None:
+    section, command = (
+        document.values.get("implementation", {}),
+        _words(document, "implementation", "command"),
+    )
+    if "command" in section and not command:
+        document.refuse(("implementation", "command"), "this is empty. Give the command of one rank.")
+    if not command or "source" not in section:
+        return None
+    implementation = Implementation(command, user_path(section["source"]))
+    if implementation.name in ("reference", "") or implementation.name.startswith("."):
+        document.refuse(("implementation", "source"), "this folder's name is reserved. Rename the folder.")
+    return implementation

@@ -4,11 +4,13 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from fractalbench import rules
 from fractalbench.harness.config.document import Document, Key
-from fractalbench.harness.config.faults import Place
+from fractalbench.harness.config.faults import Fault, Place
+from fractalbench.reference.datagen.manifest import DataFolder
 from fractalbench.reference.settings import Settings
 
 
@@ -19,7 +21,7 @@ class Given:
 
 
 def group(key: str) -> str:
-    return str(rules.schema("system")["properties"]["run"]["properties"][key]["x-group"])
+    return str(rules.schema("run")["properties"][key]["x-group"])
 
 
 def defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +50,7 @@ def given_settings(document: Document, section: Key) -> dict[str, Given]:
     given = {
         key: Given(value, document.place(*section, key))
         for key, value in values.items()
-        if group(key) not in ("spelling", "inert")
+        if group(key) not in ("spelling", "inert") or key == "dc_shard_dims"
     }
     for key, value in values.items():
         for name, meant in _meanings(key, value).items():
@@ -59,15 +61,19 @@ def given_settings(document: Document, section: Key) -> dict[str, Given]:
                 message = f"this contradicts {name} on line {given[name].place.line}. Keep one."
                 document.refuse((*section, key), message)
 
-    if shards := given.pop("dc_num_shards", None):
-        axes = values.get("dc_shard_dims", [2, 3, 4][: len(shards.value)])
+    return given
+
+
+def place_shards(given: dict[str, Given]) -> Iterator[Fault]:
+    """Turns the counts and `dc_shard_dims`, which different files may give, into one count for each axis."""
+    named, shards = given.pop("dc_shard_dims", None), given.pop("dc_num_shards", None)
+    if shards:
+        axes = named.value if named else [2, 3, 4][: len(shards.value)]
         if len(axes) == len(shards.value):
             counts = dict(zip(axes, shards.value, strict=True))
             given["dc_num_shards"] = Given(tuple(counts.get(axis, 1) for axis in (2, 3, 4)), shards.place)
         else:
-            message = f"dc_shard_dims names {len(axes)} axes. Give one count for each."
-            document.refuse((*section, "dc_num_shards"), message)
-    return given
+            yield Fault(shards.place, f"dc_shard_dims names {len(axes)} axes. Give one count for each.")
 
 
 def inert_notes(document: Document, section: Key) -> Iterator[str]:
@@ -76,10 +82,33 @@ def inert_notes(document: Document, section: Key) -> Iterator[str]:
         yield f"{document.name}: these settings do nothing here: {', '.join(inert)}"
 
 
+def user_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
+@dataclass(frozen=True)
+class Places:
+    """The settings that say where files go. Relative paths start at the working directory."""
+
+    dataset_dir: Path
+    checkpoint_dir: Path
+    base_run_dir: Path
+    job_name: str
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        values = defaults(rules.schema("run")) | dict(given)
+        folders = {key: user_path(values[key]) for key in ("dataset_dir", "checkpoint_dir", "base_run_dir")}
+        return cls(**folders, job_name=values["job_name"])
+
+    def data(self, settings: Settings) -> DataFolder:
+        return DataFolder.within(self.dataset_dir.absolute(), settings)
+
+
 def resolve(problem: rules.Problem, given: Mapping[str, Any], ranks: int) -> Settings:
-    values = defaults(rules.schema("settings")) | dict(problem.settings) | dict(given)
+    values = defaults(rules.schema("settings")) | dict(problem.settings)
+    values |= {key: value for key, value in given.items() if group(key) != "places"}
     values["dc_num_shards"] = tuple(values["dc_num_shards"])
-    values["dataset_dir"] = os.path.expanduser(values["dataset_dir"])
     replicas = max(1, ranks // math.prod(values["dc_num_shards"]))
     values.setdefault("local_batch_size", math.ceil(problem.global_batch / replicas))
     # Through decimal text, so that a tenth of 0.003 is the 0.0003 that a user would write.

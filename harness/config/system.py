@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.config import layouts, settings
+from fractalbench.harness.config import layouts, settings, source
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, Place, refusal
-from fractalbench.harness.config.launcher import read_launcher
-from fractalbench.harness.config.settings import Given
+from fractalbench.harness.config.launcher import Implementation, read_implementation, read_launcher
+from fractalbench.harness.config.settings import Given, Places
 from fractalbench.harness.launch.commands import Launcher
 from fractalbench.reference.parallel.layout import Layout
 from fractalbench.reference.settings import Settings
@@ -30,15 +30,17 @@ class System:
     description: Mapping[str, Any]
     """The `system` section, with its defaults."""
     settings: Settings
+    places: Places
     seeds: tuple[int, ...]
     launcher: Launcher
+    implementation: Implementation | None
     notes: tuple[str, ...]
-    places: Mapping[str, Place]
-    """Of the keys of `system` and `run` that the file has, and of `problem` and `launcher`."""
+    lines: Mapping[str, Place]
+    """Of the keys of `system` and `run` that the file has, and of some top-level keys."""
 
     @property
     def folder_name(self) -> str:
-        return "-".join(self.description[key] for key in ("name", "label") if key in self.description)
+        return folder_name(self.description)
 
     @property
     def nodes(self) -> int:
@@ -58,11 +60,11 @@ class System:
 
     def place(self, *keys: str) -> Place:
         """Of the first of the keys that the file has."""
-        return next(self.places[key] for key in (*keys, "problem") if key in self.places)
+        return next(self.lines[key] for key in (*keys, "problem") if key in self.lines)
 
     def published(self) -> dict[str, Any]:
-        """A system file that gives the same runs, without the commands, variables and paths."""
-        run = {key: value for key, value in asdict(self.settings).items() if settings.group(key) != "places"}
+        """The resolved file, without the commands, variables and paths."""
+        run = asdict(self.settings)
         run["dc_num_shards"] = list(run["dc_num_shards"])
         if self.seeds == issued_seeds(self.problem):
             del run["training_seed"]
@@ -77,6 +79,10 @@ class System:
         }
 
 
+def folder_name(description: Mapping[str, Any]) -> str:
+    return "-".join(description[key] for key in ("name", "label") if key in description)
+
+
 def issued_seeds(problem: rules.Problem) -> tuple[int, ...]:
     return tuple(rules.issued_seed(problem.name, run) for run in range(rules.RUNS))
 
@@ -84,7 +90,10 @@ def issued_seeds(problem: rules.Problem) -> tuple[int, ...]:
 def _check_names(document: Document) -> None:
     """Names become folders. The schema keeps them inside the results; this keeps them usable."""
     machine = document.values.get("system", {})
-    for section, key in ((document.values, ("submitter",)), *((machine, ("system", k)) for k in ("name", "label"))):
+    for section, key in (
+        (document.values, ("submitter",)),
+        *((machine, ("system", k)) for k in ("name", "label")),
+    ):
         if key[-1] in section:
             name = section[key[-1]] = unicodedata.normalize("NFC", section[key[-1]].rstrip(" "))
             if not name.isprintable():
@@ -93,7 +102,9 @@ def _check_names(document: Document) -> None:
                 document.refuse(key, "this is too long for the name of a folder. Shorten it.")
 
 
-def _check_division(document: Document, given: dict[str, Given], problem: rules.Problem, division: str) -> None:
+def _check_division(
+    document: Document, given: dict[str, Given], problem: rules.Problem, division: str
+) -> None:
     """Drops what it refuses, so that no further faults follow from it."""
     fixed = fixed_settings(problem, division)
     for key, entry in list(given.items()):
@@ -121,35 +132,46 @@ def capacity_bytes(text: str) -> int | None:
 
 
 def read_system(path: Path) -> System:
+    return parse_system(source.read_text(path), str(path))
+
+
+def parse_system(text: str, name: str) -> System:
     """Raises one InputError with all the faults of the file."""
     schema = rules.schema("system")
-    document = Document.read(path, schema)
+    document = Document(name, source.parse(text, name), schema)
     _check_names(document)
     top = settings.defaults(schema) | document.values
     machine = settings.defaults(schema["properties"]["system"]) | top.get("system", {})
     given = settings.given_settings(document, ("run",))
+    document.faults += settings.place_shards(given)
     if "device" in machine:
         device = Given(machine.pop("device"), document.place("system", "device"))
         if given.setdefault("device", device).value != device.value:
             document.refuse(("run", "device"), f"this contradicts line {device.place.line}. Keep one.")
     launcher = read_launcher(document, machine["nodes"])
+    implementation = read_implementation(document)
     if "problem" not in top:
         raise refusal(document.faults)
 
     problem, ranks = rules.problems()[top["problem"]], machine["nodes"] * machine["ranks_per_node"]
     _check_division(document, given, problem, "open" if ("division",) in document.faulty else top["division"])
-    resolved = settings.resolve(problem, {key: entry.value for key, entry in given.items()}, ranks)
-    first_seed = given["training_seed"].value if "training_seed" in given else None
+    values = {key: entry.value for key, entry in given.items()}
+    resolved = settings.resolve(problem, values, ranks)
+    first_seed = values.get("training_seed")
     system = System(
         submitter=top.get("submitter", ""),
         division=top["division"],
         problem=problem,
         description=machine,
         settings=resolved,
-        seeds=issued_seeds(problem) if first_seed is None else tuple(range(first_seed, first_seed + rules.RUNS)),
+        places=Places.of(values),
+        seeds=issued_seeds(problem)
+        if first_seed is None
+        else tuple(range(first_seed, first_seed + rules.RUNS)),
         launcher=launcher,
+        implementation=implementation,
         notes=tuple(settings.inert_notes(document, ("run",))),
-        places={key: document.place(key) for key in ("problem", "launcher")}
+        lines={key: document.place(key) for key in ("problem", "launcher", "implementation")}
         | {key: document.place("system", key) for key in top.get("system", {})}
         | {key: entry.place for key, entry in given.items()},
     )

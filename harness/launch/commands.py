@@ -29,13 +29,14 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     rank: int | None = None
     """If the process is one rank."""
+    inherits: bool = False
+    """Whether it takes over this process's place in a launch that somebody else made."""
 
 
 def without_rank(environment: Mapping[str, str]) -> dict[str, str]:
     """The harness may itself run in a job step, and its ranks must not inherit that identity."""
     inherited = {launcher.size or launcher.rank for launcher in LAUNCHERS}
     inherited |= {name for launcher in LAUNCHERS for name in (launcher.rank, *launcher.local_rank)}
-    inherited.add("TORCHELASTIC_RUN_ID")
     return {name: value for name, value in environment.items() if name not in inherited}
 
 

@@ -36,13 +36,17 @@ class Processes:
                 for command in self._commands:
                     child = subprocess.Popen(
                         command.words,
-                        env=without_rank(os.environ) | dict(command.env),
+                        env=(dict(os.environ) if command.inherits else without_rank(os.environ))
+                        | dict(command.env),
+                        close_fds=not command.inherits,
                         stdin=subprocess.DEVNULL,
                         stdout=console,
                         stderr=subprocess.STDOUT,
                         # Ctrl-C then reaches the harness alone, which decides how the job ends.
                         start_new_session=True,
-                        preexec_fn=follow_parent(signal.SIGKILL if command.rank is not None else signal.SIGTERM),
+                        preexec_fn=follow_parent(
+                            signal.SIGKILL if command.rank is not None else signal.SIGTERM
+                        ),
                     )
                     self._children.append(child)
         except BaseException:
@@ -60,14 +64,11 @@ class Processes:
                 with suppress(psutil.Error):
                     self._descendants.update(psutil.Process(child.pid).children(recursive=True))
 
-    def send(self, number: int) -> None:
-        for child in self._children:
-            child.send_signal(number)
-
     def __exit__(self, *_: object) -> None:
         self.remember_descendants()
-        # A launcher gets a moment to end the ranks on other nodes.
-        self.send(signal.SIGTERM)
+        for command, child in zip(self._commands, self._children, strict=False):
+            # A launcher gets a moment to end the ranks on other nodes.
+            child.send_signal(signal.SIGTERM if command.rank is None else signal.SIGKILL)
         deadline = time.monotonic() + _GRACE_S
         while None in self.statuses() and time.monotonic() < deadline:
             time.sleep(0.02)

@@ -4,8 +4,9 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from fractalbench.reference.stop import StopRequest
 
 Listener = Callable[[Mapping[str, Any]], None]
 
+REFERENCE = (sys.executable, "-P", "-m", "fractalbench.reference")
 _POLL_S = 0.1
 # How long the other ranks get to report, once one has ended badly.
 _SETTLE_S = 1.0
@@ -30,12 +32,34 @@ _SILENCE_FACTOR = START_UP_FACTOR + 2
 _TAIL_LINES = 12
 
 
+@dataclass(frozen=True)
+class Task:
+    """A job, and how to run it."""
+
+    title: str
+    action: str
+    job: Job
+    console: Path
+    program: Sequence[str] = REFERENCE
+
+    def alone(self) -> "Task":
+        return replace(self, job=self.job.alone())
+
+    def prepare(self, env: Mapping[str, str]) -> list[str]:
+        """Writes the job's files, and returns the command of one rank."""
+        self.job.work_dir.mkdir(parents=True, exist_ok=True)
+        self.console.parent.mkdir(parents=True, exist_ok=True)
+        self.job.write(path := self.job.work_dir / "job.json")
+        return shim_command(self.job, [*self.program, self.action, str(path)], env)
+
+
 class _Signs:
     """A job's signs of life."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._offset = job, 0
-        self._last: list[int] = []
+        self._last = self._times()
+        self._started = False
         self.silent_s = 0.0
 
     def events(self) -> Iterator[Mapping[str, Any]]:
@@ -45,17 +69,22 @@ class _Signs:
                 if line.endswith(b"\n"):
                     self._offset += len(line)
                     with suppress(ValueError):
-                        yield json.loads(line)
+                        yield dict(json.loads(line))
+
+    def _times(self) -> list[int]:
+        # A log is a sign only for code that reports no progress: the reference's grows even when it is stuck.
+        work, times = self._job.work, []
+        for path in (work.progress, work.pulse) if work.progress.exists() else (self._job.log,):
+            with suppress(OSError):
+                times.append(path.stat().st_mtime_ns)
+        return times
 
     def tick(self) -> None:
         """Silence counts from the first sign, since a launcher may wait in a queue for any time."""
-        signs = []
-        for path in (self._job.work.progress, self._job.work.pulse, self._job.log):
-            with suppress(OSError):
-                signs.append(path.stat().st_mtime_ns)
-        started = self._job.work.progress.exists()
-        self.silent_s = self.silent_s + _POLL_S if started and signs == self._last else 0.0
-        self._last = signs
+        if (times := self._times()) != self._last:
+            self._last, self._started, self.silent_s = times, True, 0.0
+        elif self._started:
+            self.silent_s += _POLL_S
 
 
 def _tail(console: Path) -> str:
@@ -65,37 +94,37 @@ def _tail(console: Path) -> str:
     return "".join(f"\n  {line}" for line in lines[-_TAIL_LINES:])
 
 
-def _explain(job: Job, started: list[Command], statuses: list[int | None], console: Path) -> str:
-    failures = read_failures(job.work.failures)
-    for command, status in zip(started, statuses, strict=True):
-        if command.rank is not None and status and status < 0:
-            failures.append(Failure(command.rank, "exited", describe_exit(status)))
-    hosts = json.loads(job.work.hosts.read_bytes()) if job.work.hosts.exists() else []
-    if cause := diagnose(failures, job.ranks, hosts):
-        return cause
-    if not any(statuses) and None in statuses:
-        who = "rank 0" if job.ranks == 1 else "every rank"
-        return f"{who} has been silent for {_SILENCE_FACTOR * job.stall_timeout:g} s."
-    ending = describe_exit(next((status for status in statuses if status), 0))
-    return f"the launcher {ending} and the job left no outcome. Its output ends:{_tail(console)}"
+def explain(task: Task, ending: str, more: Sequence[Failure] = ()) -> RunError:
+    """Why a job left no outcome. `ending` is what is known if the ranks' reports single nobody out."""
+    work = task.job.work
+    hosts = json.loads(work.hosts.read_bytes()) if work.hosts.exists() else []
+    cause = diagnose([*read_failures(work.failures), *more], task.job.ranks, hosts)
+    cause = cause or f"{ending}. Its output ends:{_tail(task.console)}"
+    return RunError(f"{task.title}: {cause}\nThe job's output is in {task.console}")
 
 
-def run_job(
-    action: str, job: Job, launcher: Launcher, console: Path, listener: Listener, stop: StopRequest
-) -> Outcome | None:
-    """None if a signal stopped the job. No process of it is left when this returns or raises."""
-    job.work_dir.mkdir(parents=True, exist_ok=True)
-    console.parent.mkdir(parents=True, exist_ok=True)
-    job.write(job.work_dir / "job.json")
-    workload = [sys.executable, "-P", "-m", "fractalbench.reference", action, str(job.work_dir / "job.json")]
-    rank_command = shim_command(job, workload, launcher.env)
-    started = commands(launcher, rank_command, job.nodes, job.ranks_per_node, find_mpiexec(launcher))
+def _failure(task: Task, started: Sequence[Command], statuses: list[int | None]) -> RunError:
+    killed = [
+        Failure(command.rank, "exited", describe_exit(status))
+        for command, status in zip(started, statuses, strict=True)
+        if command.rank is not None and status and status < 0
+    ]
+    if None in statuses and not any(statuses):
+        who = "rank 0" if task.job.ranks == 1 else "every rank"
+        return explain(task, f"{who} has been silent for {_SILENCE_FACTOR * task.job.stall_timeout:g} s")
+    return explain(
+        task, f"the job {describe_exit(next(filter(None, statuses), 0))} and left no outcome", killed
+    )
 
-    signs, failing_s, cause = _Signs(job), 0.0, ""
-    with Processes(started, console) as processes:
-        while not stop.requested:
+
+def supervise(task: Task, started: Sequence[Command], listener: Listener, stop: StopRequest) -> Outcome:
+    """No process of the job is left when this returns or raises."""
+    job, signs, failing_s, training = task.job, _Signs(task.job), 0.0, False
+    with Processes(started, task.console) as processes:
+        while True:
             statuses = processes.statuses()
             for event in signs.events():
+                training |= str(event.get("stage")).startswith(("warming up", "epoch"))
                 if not event.get("done"):
                     processes.remember_descendants()
                 listener(event)
@@ -104,11 +133,26 @@ def run_job(
                 failing_s += _POLL_S
             silent = signs.silent_s > _SILENCE_FACTOR * job.stall_timeout
             if None not in statuses or failing_s > _SETTLE_S or silent:
-                # Before the survivors are killed, which would make them look like causes.
-                cause = "" if job.work.outcome.exists() else _explain(job, started, statuses, console)
+                if outcome := Outcome.read(job.work.outcome):
+                    return outcome
+                if not stop.requested:
+                    # Before the survivors are killed, which would make them look like causes.
+                    raise _failure(task, started, statuses)
                 break
+            if stop.requested:
+                # A job that has not come near training has nothing to save.
+                if not training:
+                    break
+                job.work.stop.touch()
             time.sleep(_POLL_S)
-    outcome = Outcome.read(job.work.outcome)
-    if outcome is None and not stop.requested:
-        raise RunError(f"{cause}\nThe job's output is in {console}")
-    return outcome
+    return Outcome("stopped", "stopped")
+
+
+def launch(task: Task, launcher: Launcher, listener: Listener, stop: StopRequest) -> Outcome:
+    if launcher.kind == "local" and task.action == "generate":
+        task = task.alone()  # Without MPI, one process with threads does the work of a node.
+    job = task.job
+    started = commands(
+        launcher, task.prepare(launcher.env), job.nodes, job.ranks_per_node, find_mpiexec(launcher)
+    )
+    return supervise(task, started, listener, stop)

@@ -110,7 +110,7 @@ def _prepare(folder: DataFolder, progress: Progress) -> Manifest | None:
 
 
 def _finish(job: Job, known: Manifest | None, results: list[_Result], progress: Progress) -> Outcome:
-    folder, settings = DataFolder.of(job.settings), job.settings.data
+    folder, settings = job.data, job.settings.data
     records = tuple(result.record for result in sorted(results, key=lambda result: result.number))
     manifest = Manifest(settings, volumes.palette(settings), *volumes.split(settings), records)
     if job.dataset_digest not in (None, manifest.digest):
@@ -128,14 +128,15 @@ def _finish(job: Job, known: Manifest | None, results: list[_Result], progress: 
     if manifest != known:
         manifest.write(folder)
     verb = "reused" if not written else "repaired" if known else "generated"
-    return Outcome("success", f"{verb} {settings.volumes} volumes, digest {manifest.digest}", manifest.digest)
+    message = f"{verb} {settings.volumes} volumes, digest {manifest.digest}"
+    return Outcome("success", message, {"dataset_digest": manifest.digest, "stamp": folder.stamp()})
 
 
 def generate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
     team = Team.join(rank, watchdog, progress)
     if team is None:
         return None
-    folder, total = DataFolder.of(job.settings), job.settings.volumes
+    folder, total = job.data, job.settings.volumes
     seats = team.each(cores.Seat.here)
     team.first(lambda: atomic.write_json(job.work.hosts, [seat.host for seat in seats]))
     # The same on all ranks, since it sets the number of rounds.

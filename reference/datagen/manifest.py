@@ -36,9 +36,9 @@ class DataFolder:
     input: str
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
+    def within(cls, dataset_dir: Path, settings: Settings) -> Self:
         name = f"scale{settings.problem_scale}-v{FORMAT_VERSION}-{_sha256(asdict(settings.data))[:12]}"
-        return cls(Path(settings.dataset_dir) / name, settings.data, settings.input)
+        return cls(dataset_dir / name, settings.data, settings.input)
 
     @property
     def forms(self) -> tuple[str, ...]:

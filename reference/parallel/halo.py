@@ -20,7 +20,7 @@ def with_halo(block: Tensor, mesh: Mesh) -> Tensor:
         return tensor
 
     without_halo(grown, axes).copy_(block)
-    # Each axis passes on the halos of the axes before it, which brings edges and corners with no more messages.
+    # Each axis passes on the halos of the axes before it, so edges and corners need no messages.
     for done, axis in enumerate(axes, start=1):
         planes = without_halo(grown, axes[done:]).movedim(1, -1).movedim(1 + axis, 0)
         outgoing, halos = {}, {}

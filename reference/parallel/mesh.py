@@ -116,6 +116,21 @@ class Mesh:
                 dist.all_gather_object(values, value)
         return values
 
+    def first(self, value: T) -> T:
+        """Rank 0's Python value."""
+        values = [value]
+        if self.layout.ranks > 1:
+            with self.watchdog.waiting():
+                dist.broadcast_object_list(values, src=0)
+        return values[0]
+
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """From rank 0, in place."""
+        if self.layout.ranks > 1:
+            with self.watchdog.waiting():
+                dist.broadcast(tensor, src=0)
+        return tensor
+
     def barrier(self) -> None:
         """Returns once every rank's device has finished its work."""
         self.sum(torch.zeros(1, device=self.device))

@@ -1,7 +1,6 @@
 """How training ranks find each other, with no fixed port and no MPI.
 
 Rank 0 listens on a port that the system picks, and leaves the address in the job's shared work folder.
-Under torchrun, its own store is used.
 """
 
 import json
@@ -72,12 +71,9 @@ def connect(job: Job, rank: Rank, device: torch.device) -> None:
     """Make the default process group, with the backend of the device."""
     if job.nodes == 1:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    store = None
-    if not dist.is_torchelastic_launched():
-        store = _find(job) if rank.index else _serve(job)
     dist.init_process_group(
         dist.get_default_backend_for_device(device),
-        store=store,
+        store=_find(job) if rank.index else _serve(job),
         rank=rank.index,
         world_size=rank.size,
         timeout=timeout(job),

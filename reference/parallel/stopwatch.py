@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ import torch
 class Stopwatch:
     def __init__(self, device: torch.device) -> None:
         self._module = None if device.type == "cpu" else torch.get_device_module(device)
+        self.annotate: Callable[[str], AbstractContextManager[object]] = nullcontext
+        """Names each span for a profiler."""
         self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
 
     def _mark(self) -> Any:
@@ -24,7 +26,8 @@ class Stopwatch:
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
         start = self._mark()
-        yield
+        with self.annotate(name):
+            yield
         self._spans[name].append((start, self._mark()))
 
     def take(self) -> dict[str, list[float]]:

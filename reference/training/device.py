@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from fractalbench.reference import machine
 from fractalbench.reference.errors import RunError
 from fractalbench.reference.settings import Settings
 
@@ -54,7 +55,11 @@ def configure_kernels(settings: Settings, precision: str, device: torch.device) 
         torch.use_deterministic_algorithms(True, warn_only=True)
 
 
-def device_name(device: torch.device) -> str:
+def measure_accelerator(device: torch.device) -> dict[str, str]:
     if device.type == "cpu":
-        return f"CPU ({torch.backends.cpu.get_cpu_capability()})"
-    return str(torch.get_device_module(device).get_device_name(device))
+        return {}
+    properties = torch.get_device_module(device).get_device_properties(device)
+    return {
+        "accelerator_model_name": properties.name,
+        "accelerator_memory_capacity": machine.capacity(properties.total_memory),
+    }

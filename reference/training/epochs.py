@@ -1,162 +1,216 @@
-"""The timed part of a run: epochs until the target, the cap or a loss that is not finite."""
+"""The timed part of a run: epochs until the target, the cap, a loss that is not finite, or a stop request."""
 
-import itertools
+import dataclasses
 import math
-import socket
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import torch
 
-from fractalbench.reference.datagen.manifest import Manifest
-from fractalbench.reference.job import Job
-from fractalbench.reference.parallel.mesh import Mesh
+from fractalbench import rules
 from fractalbench.reference.progress import Progress
+from fractalbench.reference.stop import StopRequest
 from fractalbench.reference.training import schedule
-from fractalbench.reference.training.loader import Batch, Loader
+from fractalbench.reference.training.checkpoints import Checkpoints
+from fractalbench.reference.training.loader import Batch
 from fractalbench.reference.training.log import RunLog
+from fractalbench.reference.training.state import Ending, RunState
 from fractalbench.reference.training.stats import EpochStats, RankTimes, write_stats
-from fractalbench.reference.training.trainer import Trainer
+from fractalbench.reference.training.trainer import Validation
+from fractalbench.reference.training.worker import Worker
 
-LOGGED_STEPS = 8
-
-
-@dataclass(frozen=True)
-class Ending:
-    success: bool
-    message: str
+AUTO_CHECKPOINT_MS = 30 * 60 * 1000
 
 
-@dataclass(frozen=True)
-class _Pass:
-    """An epoch's training, over all ranks."""
+def warm_up(worker: Worker, progress: Progress) -> None:
+    def synthetic(plan: list[Sequence[int]]) -> Iterator[Batch]:
+        for samples in {len(samples): samples for samples in plan}.values():
+            for _ in range(worker.job.settings.warmup_batches):
+                progress.advance("warming up")
+                yield worker.loader.synthetic(samples)
 
-    losses: list[float]
-    loss_sum: float
-    dice_sum: float
-    step_time: float
+    worker.trainer.warm_up(synthetic(worker.training_plan(1)), synthetic(worker.validation_plan()))
+
+
+def _not_finite(what: str, loss: float) -> Ending:
+    return Ending("failed", f"{what} is {loss}. Try a wider precision or a lower learning rate")
 
 
 class Epochs:
     def __init__(
         self,
-        job: Job,
-        manifest: Manifest,
-        mesh: Mesh,
-        trainer: Trainer,
-        loader: Loader,
+        worker: Worker,
+        state: RunState,
+        checkpoints: Checkpoints,
         log: RunLog,
         progress: Progress,
+        stop: StopRequest,
     ) -> None:
-        self._job, self._settings, self._manifest, self._mesh = job, job.settings, manifest, mesh
-        self._trainer, self._loader, self._log, self._progress = trainer, loader, log, progress
-        self.global_batch = job.settings.local_batch_size * mesh.layout.replicas
-        self.rows: list[EpochStats] = []
-        self.step_times: list[float] = []
-        self.times = RankTimes(mesh.rank, socket.gethostname())
+        self._worker, self._settings, self._mesh = worker, worker.job.settings, worker.mesh
+        self._state, self._checkpoints, self._log, self._progress = state, checkpoints, log, progress
+        self._stop = stop
+        worker.trainer.gradients.wants_to_stop = lambda: stop.requested
+        rank, self._saved_ms = worker.mesh.rank, log.now_ms()
+        same_ranks = len(state.rank_times) == len(worker.hosts)
+        times = state.rank_times[rank] if same_ranks else RankTimes(rank, "")
+        self._times = dataclasses.replace(times, host=worker.hosts[rank])
 
-    def warm_up(self) -> None:
-        def synthetic(samples: Sequence[int]) -> Iterator[Batch]:
-            shapes = {len(batch): batch for batch in schedule.global_batches(samples, self.global_batch)}
-            for batch in shapes.values():
-                for _ in range(self._settings.warmup_batches):
-                    self._progress.advance("warming up")
-                    yield self._loader.synthetic(batch)
-
-        self._trainer.warm_up(synthetic(self._manifest.training), synthetic(self._manifest.validation))
+    def rank_times(self) -> list[RankTimes]:
+        """Of all ranks, over all segments."""
+        total = self._times.bytes_read + self._worker.loader.bytes_read
+        return self._mesh.collect(dataclasses.replace(self._times, bytes_read=total))
 
     def run(self) -> Ending:
-        settings, log = self._settings, self._log
-        for epoch in itertools.count(1):
-            began_ms, steps_before = log.now_ms(), self._trainer.steps_taken
-            log.start("epoch_start", epoch_num=epoch)
-            trained = self._train(epoch)
-            for step, loss in enumerate(trained.losses, start=1):
-                if not math.isfinite(loss):
-                    return _not_finite(f"the loss of step {step} in epoch {epoch}", loss)
-            if epoch == 1:
-                log.event("first_losses", trained.losses[:LOGGED_STEPS])
-            samples, steps = len(self._manifest.training), self._trainer.steps_taken - steps_before
-            log.end(
-                "epoch_stop", epoch_num=epoch, samples=samples, steps=len(trained.losses), optimizer_steps=steps
-            )
+        ending = self._state.ending
+        self._write_stats()
+        while ending is None:
+            ending = self._epoch()
+        self._checkpoints.wait()
+        return ending
 
-            validating_ms = log.now_ms()
-            log.start("eval_start", epoch_num=epoch)
-            validation = self._trainer.validate(self._validation_batches(epoch))
-            if not math.isfinite(validation.loss):
-                return _not_finite(f"the validation loss of epoch {epoch}", validation.loss)
-            log.event("eval_accuracy", validation.dice, epoch_num=epoch, loss=validation.loss)
-            log.end("eval_stop", epoch_num=epoch, samples=len(self._manifest.validation))
+    def _epoch(self) -> Ending | None:
+        state, log, epoch = self._state, self._log, self._state.epoch
+        began_ms = log.now_ms() - state.epoch_ms
+        plan = self._worker.training_plan(epoch)
+        log.start("epoch_start", epoch_num=epoch)
+        stopping = self._train(plan)
+        for step, loss in enumerate(state.losses, start=1):
+            if not math.isfinite(loss):
+                return _not_finite(f"the loss of step {step} in epoch {epoch}", loss)
+        if stopping:
+            state.epoch_ms = log.now_ms() - began_ms
+            self._save(validation=None)
+            return Ending("stopped", f"stopped after step {len(state.losses)} of epoch {epoch}")
 
-            self._record(
-                EpochStats(
-                    epoch=epoch,
-                    epoch_loss=trained.loss_sum,
-                    overall_loss=trained.loss_sum / samples,
-                    val_loss_epoch=validation.loss * len(self._manifest.validation),
-                    val_loss_avg=validation.loss,
-                    train_dice=trained.dice_sum / samples,
-                    val_dice=validation.dice,
-                    epoch_duration=(log.now_ms() - began_ms) / 1000,
-                    optimizer_steps=steps,
-                    total_optimizer_steps=steps_before + steps,
-                    learning_rate=schedule.learning_rate(settings, epoch),
-                    step_time=trained.step_time,
-                    validation_duration=(log.now_ms() - validating_ms) / 1000,
-                )
-            )
-            if validation.dice >= settings.target_dice:
-                return Ending(True, f"reached Dice {settings.target_dice} in epoch {epoch}")
-            if epoch == settings.epochs:
-                break
-        return Ending(False, f"missed Dice {settings.target_dice} within the cap of {settings.epochs} epochs")
+        samples = sum(map(len, plan))
+        loss_sum = sum(loss * len(batch) for loss, batch in zip(state.losses, plan, strict=True))
+        if epoch == 1:
+            log.event("first_losses", state.losses[: rules.LOGGED_STEPS])
+        log.end("epoch_stop", epoch_num=epoch, samples=samples, steps=len(plan), loss=loss_sum / samples)
 
-    def _train(self, epoch: int) -> _Pass:
-        mesh, rate = self._mesh, schedule.learning_rate(self._settings, epoch)
-        order = schedule.epoch_order(self._settings.training_seed, epoch, self._manifest.training)
-        plan = schedule.global_batches(order, self.global_batch)
-        batches, shares = self._loader.batches(plan), []
+        validating_ms = log.now_ms()
+        validation = self._validate()
+        if not math.isfinite(validation.loss):
+            return _not_finite(f"the validation loss of epoch {epoch}", validation.loss)
+        self._close_epoch(plan, loss_sum, validation, began_ms, validating_ms)
+        state.ending = self._verdict(epoch, validation)
+        return self._rest(epoch, validation)
+
+    def _train(self, plan: list[Sequence[int]]) -> bool:
+        """Takes the epoch's remaining steps. Returns whether the ranks agreed to stop."""
+        worker, mesh, state = self._worker, self._mesh, self._state
+        rate, done = schedule.learning_rate(self._settings, state.epoch), len(state.losses)
+        batches, shares, stopping = worker.loader.batches(plan[done:]), [], False
         mesh.stopwatch.take()
-        for step in range(1, len(plan) + 1):
+        while done < len(plan) and not stopping:
             with mesh.stopwatch.span("step"):
                 with mesh.stopwatch.span("input"):
                     batch = next(batches)
-                shares.append(self._trainer.step(batch, rate))
+                shares.append(worker.trainer.step(batch, rate))
             # Only now, since without a warm-up the first step is the one that compiles.
             mesh.watchdog.start_up_is_over()
             mesh.watchdog.step()
-            self._progress.advance(f"epoch {epoch}", step, len(plan))
+            done, stopping = done + 1, worker.trainer.gradients.stop_is_agreed()
+            self._progress.advance(f"epoch {state.epoch}", done, len(plan))
 
-        seconds = mesh.stopwatch.take()
-        waited, talked = sum(seconds["input"]), sum(seconds["communication"])
-        self.times.input_s += waited
-        self.times.communication_s += talked
-        self.times.compute_s += sum(seconds["step"]) - waited - talked
-        slowest = mesh.max(torch.tensor(seconds["step"], device=mesh.device)).tolist()
-        full = [time for time, samples in zip(slowest, plan, strict=True) if len(samples) == len(plan[0])]
-        self.step_times += full
+        if shares:
+            seconds = mesh.stopwatch.take()
+            self._times.add(seconds)
+            state.step_seconds += mesh.max(torch.tensor(seconds["step"], device=mesh.device)).tolist()
+            losses, dice = mesh.sum(torch.stack(shares, dim=1).double()).tolist()
+            state.losses += losses
+            state.dice += dice
+        return stopping
 
-        losses, dice = mesh.sum(torch.stack(shares, dim=1).double()).tolist()
-        loss_sum = sum(loss * len(samples) for loss, samples in zip(losses, plan, strict=True))
-        return _Pass(losses, loss_sum, sum(dice), statistics.median(full))
+    def _validate(self) -> Validation:
+        worker, epoch = self._worker, self._state.epoch
+        self._log.start("eval_start", epoch_num=epoch)
+        with self._mesh.stopwatch.span("validation"):
+            plan = worker.validation_plan()
+            validation = worker.trainer.validate(
+                self._progress.counting(f"validation {epoch}", worker.loader.batches, plan)
+            )
+        if math.isfinite(validation.loss):
+            self._log.event("eval_accuracy", validation.dice, epoch_num=epoch, loss=validation.loss)
+            self._log.end("eval_stop", epoch_num=epoch, samples=len(worker.manifest.validation))
+        return validation
 
-    def _validation_batches(self, epoch: int) -> Iterator[Batch]:
-        plan = schedule.global_batches(self._manifest.validation, self.global_batch)
-        for step, batch in enumerate(self._loader.batches(plan), start=1):
-            yield batch
-            self._progress.advance(f"validation {epoch}", step, len(plan))
-
-    def _record(self, row: EpochStats) -> None:
-        self.rows.append(row)
-        if self._mesh.rank == 0:
-            write_stats(self._job.stats, self.rows)
+    def _close_epoch(
+        self,
+        plan: list[Sequence[int]],
+        loss_sum: float,
+        validation: Validation,
+        began_ms: int,
+        validating_ms: int,
+    ) -> None:
+        state, samples, total_steps = self._state, sum(map(len, plan)), self._worker.trainer.steps_taken
+        full = [
+            time for time, batch in zip(state.step_seconds, plan, strict=True) if len(batch) == len(plan[0])
+        ]
+        row = EpochStats(
+            epoch=state.epoch,
+            epoch_loss=loss_sum,
+            overall_loss=loss_sum / samples,
+            val_loss_epoch=validation.loss * len(self._worker.manifest.validation),
+            val_loss_avg=validation.loss,
+            train_dice=sum(state.dice) / samples,
+            val_dice=validation.dice,
+            epoch_duration=(self._log.now_ms() - began_ms) / 1000,
+            optimizer_steps=total_steps - (state.rows[-1].total_optimizer_steps if state.rows else 0),
+            total_optimizer_steps=total_steps,
+            learning_rate=schedule.learning_rate(self._settings, state.epoch),
+            step_time=statistics.median(full),
+            validation_duration=(self._log.now_ms() - validating_ms) / 1000,
+        )
+        state.rows.append(row)
+        state.full_step_seconds += full
+        state.epoch, state.epoch_ms, state.losses, state.dice, state.step_seconds = (
+            row.epoch + 1,
+            0,
+            [],
+            [],
+            [],
+        )
+        self._write_stats()
         self._progress.note(
             f"epoch {row.epoch}: loss {row.overall_loss:.4f}, Dice {row.val_dice:.4f}, "
             f"{row.epoch_duration:.1f} s"
         )
 
+    def _verdict(self, epoch: int, validation: Validation) -> Ending | None:
+        target = self._settings.target_dice
+        if validation.dice >= target:
+            return Ending("success", f"reached Dice {target} in epoch {epoch}")
+        if epoch == self._settings.epochs:
+            return Ending("failed", f"missed Dice {target} within the cap of {epoch} epoch(s)")
+        return None
 
-def _not_finite(what: str, loss: float) -> Ending:
-    return Ending(False, f"{what} is {loss}. Try a wider precision or a lower learning rate")
+    def _rest(self, epoch: int, validation: Validation) -> Ending | None:
+        """Between epochs: save if it is time, and stop if any rank was asked to."""
+        interval, ending = self._settings.checkpoint_interval, self._state.ending
+        overdue = self._log.now_ms() - self._saved_ms >= AUTO_CHECKPOINT_MS
+        votes = torch.tensor([self._stop.requested, overdue], dtype=torch.int32, device=self._mesh.device)
+        stopping, overdue = self._mesh.max(votes).tolist()
+        if stopping and not ending:
+            self._save(validation)
+            return Ending("stopped", f"stopped after epoch {epoch}")
+        if interval != -1 and (ending or (overdue if interval == "auto" else epoch % interval == 0)):
+            self._save(validation)
+        self._checkpoints.wait(block=False)
+        return ending
+
+    def _save(self, validation: Validation | None) -> None:
+        state, is_best = self._state, False
+        if validation and (state.best_loss is None or validation.loss < state.best_loss):
+            state.best_loss, is_best = validation.loss, True
+        state.rank_times = self.rank_times()
+        # The log must never know less than a checkpoint does.
+        self._log.event("checkpoint", state.position)
+        self._log.sync()
+        with self._mesh.stopwatch.span("checkpoint"):
+            self._checkpoints.save(state, is_best=is_best)
+        self._saved_ms = self._log.now_ms()
+
+    def _write_stats(self) -> None:
+        if self._mesh.rank == 0:
+            write_stats(self._worker.job.stats, self._state.rows)

@@ -33,8 +33,10 @@ class Batch:
 
 
 class Loader:
-    def __init__(self, settings: Settings, manifest: Manifest, mesh: Mesh, cpus: int) -> None:
-        self._folder, self._manifest, self._mesh = DataFolder.of(settings), manifest, mesh
+    def __init__(
+        self, settings: Settings, folder: DataFolder, manifest: Manifest, mesh: Mesh, cpus: int
+    ) -> None:
+        self._folder, self._manifest, self._mesh = folder, manifest, mesh
         self._box = mesh.layout.box(mesh.rank, settings.edge, settings.bottleneck_edge)
         self._colours = sparse.colours(manifest.palette)
         self._accelerated = mesh.device.type != "cpu"

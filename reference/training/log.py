@@ -3,15 +3,21 @@
 import io
 import json
 import logging
+import os
 import re
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mlperf_logging.mllog.mllog import MLLogger
 
-FORMAT_VERSION = 1
+from fractalbench import rules
+from fractalbench.reference import atomic
+
+_MARKER = b":::MLLOG "
 _PACKAGE_ROOT = Path(__file__).parents[2]
 
 
@@ -21,6 +27,17 @@ def _check(key: str, value: object) -> None:
         json.dumps(value, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise TypeError(f"the value of {key} cannot be logged: {error}") from error
+
+
+def earlier_records(path: Path) -> dict[str, Any]:
+    """The last record of each key that earlier segments wrote; nothing unless the clock had started."""
+    try:
+        lines = path.read_bytes().split(b"\n")[:-1]
+    except FileNotFoundError:
+        return {}
+    records = (json.loads(line.removeprefix(_MARKER)) for line in lines if line.startswith(_MARKER))
+    last = {record["key"]: record for record in records}
+    return last if "run_start" in last else {}
 
 
 class RunLog:
@@ -35,33 +52,89 @@ class RunLog:
         logger = logging.Logger("fractalbench", logging.INFO)
         logger.addHandler(logging.StreamHandler(self._text))
         self._mllog = MLLogger(logger, default_stack_offset=3, root_dir=re.escape(str(_PACKAGE_ROOT)))
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")
+        self._turn = threading.Lock()
+        self._holding = False
+
+    def open(self, *, keep: bool) -> None:
+        """Empty the file, or keep its whole lines."""
+        if self._path:
+            with open(self._path, "a+b") as file:
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1 if keep else 0)
 
     def now_ms(self) -> int:
         return (self._origin_ns + time.monotonic_ns()) // 1_000_000
 
-    def event(self, key: str, value: object, **metadata: object) -> None:
-        self._write(self._mllog.event, key, value, metadata, None)
+    def event(self, key: str, value: object, time_ms: int | None = None, **metadata: object) -> None:
+        self._write("event", key, value, metadata, time_ms)
 
-    def events(self, values: Mapping[str, object]) -> None:
+    def events(self, values: Mapping[str, object], time_ms: int | None = None) -> None:
         for key, value in values.items():
-            self._write(self._mllog.event, key, value, {}, None)
+            self._write("event", key, value, {}, time_ms)
 
     def start(self, key: str, time_ms: int | None = None, **metadata: object) -> None:
-        self._write(self._mllog.start, key, None, metadata, time_ms)
+        self._write("start", key, None, metadata, time_ms)
 
-    def end(self, key: str, **metadata: object) -> None:
-        self._write(self._mllog.end, key, None, metadata, None)
+    def end(self, key: str, time_ms: int | None = None, **metadata: object) -> None:
+        self._write("end", key, None, metadata, time_ms)
+
+    def sync(self) -> None:
+        if self._path:
+            with open(self._path, "ab") as file:
+                os.fsync(file.fileno())
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The records written within reach the file all at once, or not at all."""
+        self._holding = True
+        yield
+        self._holding = False
+        if self._path:
+            atomic.write_bytes(self._path, self._path.read_bytes() + self._take())
+
+    @contextmanager
+    def showing_life(self) -> Iterator[None]:
+        """Writes `progress` records, which bound the time that a killed segment is charged."""
+        over = threading.Event()
+
+        def write() -> None:
+            while not over.wait(rules.PROGRESS_INTERVAL_S / 2):
+                # The training thread meets the same error with its next record.
+                with suppress(OSError):
+                    self.event("progress", None)
+
+        writer = threading.Thread(target=write, name="progress records", daemon=True)
+        writer.start()
+        try:
+            yield
+        finally:
+            over.set()
+            writer.join()
+
+    def _take(self) -> bytes:
+        text = self._text.getvalue()
+        self._text.seek(0)
+        self._text.truncate()
+        return text.encode()
 
     def _write(
-        self, emit: Callable[..., None], key: str, value: object, metadata: dict[str, Any], time_ms: int | None
+        self, kind: str, key: str, value: object, metadata: dict[str, Any], time_ms: int | None
     ) -> None:
         _check(key, [value, metadata])
-        if self._path:
-            emit(key, value, metadata, time_ms=self.now_ms() if time_ms is None else time_ms)
-            with open(self._path, "a", encoding="ascii") as file:
-                file.write(self._text.getvalue())
-            self._text.seek(0)
-            self._text.truncate()
+        if self._path is None:
+            return
+        with self._turn:
+            getattr(self._mllog, kind)(key, value, metadata, time_ms=time_ms or self.now_ms())
+            if not self._holding:
+                self._append(self._path, self._take())
+
+    @staticmethod
+    def _append(path: Path, line: bytes) -> None:
+        with open(path, "ab", buffering=0) as file:
+            end = file.tell()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+            except OSError as error:
+                file.truncate(end)
+                raise OSError(error.errno, error.strerror, str(path)) from error

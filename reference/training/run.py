@@ -1,137 +1,154 @@
-"""The `train` job: all that comes before the clock starts and after it stops."""
+"""The `train` job: one segment of a run, and all that comes before its clock starts and after it stops."""
 
-import os
 import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
+from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from fractalbench import rules
-from fractalbench.reference import atomic, provenance
-from fractalbench.reference.datagen.manifest import DataFolder, Manifest
-from fractalbench.reference.errors import RunError
+from fractalbench.reference import atomic, lock, machine, provenance
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel import cores, rendezvous
-from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.ranks import Rank
 from fractalbench.reference.parallel.watchdog import Watchdog
 from fractalbench.reference.progress import Progress
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training import log as logs
+from fractalbench.reference.stop import StopRequest
 from fractalbench.reference.training import stats, storage, weights
-from fractalbench.reference.training.epochs import Epochs
-from fractalbench.reference.training.loader import Loader
-from fractalbench.reference.training.trainer import Trainer
+from fractalbench.reference.training.checkpoints import Checkpoints
+from fractalbench.reference.training.device import measure_accelerator
+from fractalbench.reference.training.epochs import Epochs, warm_up
+from fractalbench.reference.training.log import RunLog, earlier_records
+from fractalbench.reference.training.profiling import Profiler
+from fractalbench.reference.training.state import Ending, RunState, identity, require_same
+from fractalbench.reference.training.worker import Worker, open_mesh, start_worker
+
+_LAYOUT = ("number_of_nodes", "number_of_ranks", "dc_num_shards", "local_batch_size", "device")
 
 
-@contextmanager
-def open_mesh(job: Job, rank: Rank, watchdog: Watchdog) -> Iterator[Mesh]:
-    device = devices.bind_device(job.settings.device, rank.local_index)
-    if rank.size > 1:
-        with watchdog.waiting():
-            rendezvous.connect(job, rank, device)
-    watchdog.asynchronous = device.type != "cpu" and rank.size > 1
-    mesh = Mesh(job.layout, rank.index, device, watchdog, rendezvous.timeout(job))
-    yield mesh
-    if rank.size > 1:
-        mesh.barrier()
-        dist.destroy_process_group()
-
-
-def take_seat(job: Job, mesh: Mesh, seats: list[cores.Seat]) -> int:
-    """Checks that the ranks lie as the job says, and sets torch's threads. Returns this rank's CPUs."""
-    hosts = [seat.host for seat in seats]
-    if mesh.rank == 0:
-        atomic.write_json(job.work.hosts, hosts)
-    if len(set(hosts)) != job.nodes:
-        raise RunError(
-            f"the job is for {job.nodes} node(s), but its ranks are on {len(set(hosts))}. "
-            "Correct system.nodes or the launcher's placement."
-        )
-    cpus = cores.share(seats, mesh.rank)
-    threads = cores.compute_threads(cpus, mesh.device.type != "cpu")
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    torch.set_num_threads(min(threads, int(limit)) if limit.isdecimal() and int(limit) else threads)
-    return cpus
-
-
-def read_manifest(job: Job, mesh: Mesh) -> Manifest:
-    folder = DataFolder.of(job.settings)
-    try:
-        manifest = Manifest.read(folder)
-    except FileNotFoundError as error:
-        raise RunError(
-            f"there is no data set at {folder.path}. Generate it, in a folder that every node sees."
-        ) from error
-    expected = mesh.collect(job.dataset_digest or manifest.digest)[0]
-    if manifest.digest != expected:
-        raise RunError(
-            f"this rank sees a data set with digest {manifest.digest} at {folder.path}, not {expected}. "
-            "Give every node the same, freshly generated one."
-        )
-    return manifest
-
-
-def _description(job: Job, mesh: Mesh, precision: str, workers: int) -> dict[str, object]:
+def _describe(worker: Worker) -> dict[str, object]:
     """What is about to run, with what the ranks chose in place of each `auto`."""
-    settings = job.settings
-    chosen = {"device": mesh.device.type, "precision": precision, "dataloader_num_workers": workers}
+    job, device = worker.job, worker.mesh.device
     return {
         **job.log_header,
-        "log_format_version": logs.FORMAT_VERSION,
+        "log_format_version": rules.LOG_FORMAT_VERSION,
         "rules_version": rules.VERSION,
         "reference_digest": provenance.reference_digest(),
         "software": provenance.software_versions(),
+        "dataset_digest": worker.manifest.digest,
         "number_of_nodes": job.nodes,
         "number_of_ranks": job.ranks,
-        "accelerators_per_node": 0 if mesh.device.type == "cpu" else job.ranks_per_node,
-        "replicas": mesh.layout.replicas,
-        "device_name": devices.device_name(mesh.device),
+        "accelerators_per_node": 0 if device.type == "cpu" else job.ranks_per_node,
+        "machine": machine.measure_host() | measure_accelerator(device),
         "threads_per_rank": torch.get_num_threads(),
-        "seed": settings.training_seed,
-        "global_batch_size": settings.local_batch_size * mesh.layout.replicas,
-        "train_samples": settings.training_volumes,
-        "eval_samples": settings.validation_volumes,
-        **{key: value for key, value in (asdict(settings) | chosen).items() if key != "dataset_dir"},
+        "seed": job.settings.training_seed,
+        "global_batch_size": job.global_batch_size,
+        "train_samples": len(worker.manifest.training),
+        "eval_samples": len(worker.manifest.validation),
+        **asdict(job.settings),
+        "device": device.type,
+        "precision": worker.precision,
+        "dataloader_num_workers": worker.loader.workers,
     }
 
 
-def train(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome:
-    settings, folder = job.settings, DataFolder.of(job.settings)
-    log = logs.RunLog(job.log if rank.index == 0 else None)
-    log.start("init_start")
-    with open_mesh(job, rank, watchdog) as mesh:
-        seats = mesh.collect(cores.Seat.here())
-        cpus = take_seat(job, mesh, seats)
-        precision = devices.choose_precision(settings.precision, mesh.device)
-        devices.configure_kernels(settings, precision, mesh.device)
-        manifest = read_manifest(job, mesh)
-        trainer = Trainer(settings, manifest, weights.initial_model(settings), mesh, precision)
-        with Loader(settings, manifest, mesh, cpus) as loader:
-            log.events(_description(job, mesh, precision, loader.workers))
-            log.event("dataset_digest", manifest.digest)
-            if rank.index == 0:
-                log.event("dataset_storage", asdict(storage.survey(folder, manifest)))
-            epochs = Epochs(job, manifest, mesh, trainer, loader, log, progress)
-            epochs.warm_up()
-            first_on_host = [seat.host for seat in seats].index(seats[rank.index].host) == rank.index
-            evicted = not first_on_host or storage.evict(storage.input_files(folder))
-            log.event("cache_clear", all(mesh.collect(evicted)))
-            log.end("init_stop")
+def _clear_caches(worker: Worker, log: RunLog) -> None:
+    rank, files = worker.mesh.rank, storage.input_files(worker.job.data)
+    found = asdict(storage.survey(worker.job.data, worker.manifest)) if rank == 0 else {}
+    worker.mesh.barrier()
+    first_on_host = worker.hosts.index(worker.hosts[rank]) == rank
+    log.event("dataset_storage", found)
+    log.event("cache_clear", all(worker.mesh.collect(not first_on_host or storage.evict(files))))
 
-            mesh.barrier()
-            log.start("run_start")
-            mesh.barrier()  # No rank reads a sample before the clock has started.
-            ending = epochs.run()
-            mesh.barrier()
-            log.end("run_stop", status="success" if ending.success else "aborted", reason=ending.message)
 
-        log.event("step_time_s", statistics.median(epochs.step_times))
-        log.event("bytes_read", sum(mesh.collect(loader.bytes_read)))
-        log.event("rank_times", stats.condense(mesh.collect(epochs.times)))
+def _conclude(
+    worker: Worker, epochs: Epochs, state: RunState, ending: Ending, log: RunLog, at_ms: int
+) -> None:
+    """The weights come first, so a log that has `run_stop` belongs to a whole result."""
+    times = epochs.rank_times()
+    if worker.mesh.rank == 0:
+        digest = weights.save_weights(worker.trainer.model, worker.job.weights)
+        step_time = statistics.median(state.full_step_seconds) if state.full_step_seconds else None
+        with log.together():
+            status = "success" if ending.status == "success" else "aborted"
+            log.end("run_stop", at_ms, status=status, reason=ending.message)
+            log.events(
+                {"weights_digest": digest, "step_time_s": step_time, "rank_times": stats.condense(times)}
+            )
+            log.event("bytes_read", sum(rank.bytes_read for rank in times))
+
+
+def _segment(
+    worker: Worker, earlier: dict[str, Any], log: RunLog, progress: Progress, stop: StopRequest
+) -> Ending:
+    job, mesh, description = worker.job, worker.mesh, _describe(worker)
+    fixed = identity(job.settings, job.global_batch_size, worker.precision)
+    checkpoints = Checkpoints(job.checkpoints, fixed, worker.trainer, mesh, job.settings.async_save)
+    if earlier:
+        require_same(
+            {key: record["value"] for key, record in earlier.items()}, fixed, f"the run of {job.log}"
+        )
+    else:
+        checkpoints.require_none()
+        log.events(description)
+    if finished := earlier.get("run_stop", {}).get("metadata"):
+        return Ending("success" if finished["status"] == "success" else "failed", finished["reason"])
+
+    warm_up(worker, progress)
+    restored = checkpoints.restore(progress) if earlier else None
+    state = restored or RunState()
+    epochs = Epochs(worker, state, checkpoints, log, progress, stop)
+    profiler = Profiler(job.stats.parent / "profile", mesh.rank, progress)
+    mesh.stopwatch.annotate = profiler.region
+    _clear_caches(worker, log)
+    if any(mesh.collect(stop.requested)):
+        return Ending("stopped", "stopped before training")
+    if not earlier:
+        log.end("init_stop")
+    elif not state.ending:
+        progress.note(f"continuing in epoch {state.epoch}, after step {len(state.losses)}")
+
+    mesh.barrier()
+    began_ms = log.now_ms()
+    if not earlier:
+        log.start("run_start", began_ms)
+    log.start(
+        "segment_start",
+        began_ms,
+        checkpoint=restored and restored.position,
+        progress_interval_s=rules.PROGRESS_INTERVAL_S,
+        **{key: description[key] for key in (*_LAYOUT, "reference_digest")},
+    )
+    mesh.barrier()  # No rank reads a sample before the clock has started.
+    with log.showing_life(), profiler.recording():
+        ending = epochs.run()
+        mesh.barrier()
+    ended_ms = log.now_ms()
+
+    if ending.status == "stopped":
+        log.end("segment_stop", ended_ms)
+    else:
+        _conclude(worker, epochs, state, ending, log, ended_ms)
+    seconds = (ended_ms - began_ms) / 1000
+    score = {"fom": 1e6 / seconds} if ending.status == "success" and not earlier else {}
+    profiler.finish(description | {"status": ending.status, "segment_s": seconds} | score)
+    return ending
+
+
+def train(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress, stop: StopRequest) -> Outcome:
+    """Starts the run, or continues it if its log shows that it has started."""
+    log, earlier = RunLog(job.log if rank.index == 0 else None), {}
+    with ExitStack() as stack:
         if rank.index == 0:
-            log.event("weights_digest", weights.save_weights(trainer.model, job.weights))
-    return Outcome("success" if ending.success else "failed", ending.message, manifest.digest)
+            for folder in {job.log.parent, job.stats.parent, job.weights.parent}:
+                folder.mkdir(parents=True, exist_ok=True)
+                atomic.remove_abandoned(folder)
+            stack.enter_context(lock.exclusive(job.stats.parent / ".run.lock", str(job.log)))
+            earlier = earlier_records(job.log)
+            log.open(keep=bool(earlier))
+            if not earlier:
+                log.start("init_start")
+        mesh = stack.enter_context(open_mesh(job, rank, watchdog))
+        worker = stack.enter_context(start_worker(job, mesh))
+        ending = _segment(worker, mesh.first(earlier), log, progress, stop)
+    return Outcome(ending.status, ending.message)

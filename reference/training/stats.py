@@ -3,7 +3,7 @@
 import csv
 import io
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 
@@ -37,19 +37,25 @@ def write_stats(path: Path, rows: Sequence[EpochStats]) -> None:
     text = io.StringIO()
     header = [field.name for field in fields(EpochStats)]
     csv.writer(text, lineterminator="\n").writerows([header, *map(astuple, rows)])
-    path.parent.mkdir(parents=True, exist_ok=True)
     atomic.write_bytes(path, text.getvalue().encode())
 
 
 @dataclass
 class RankTimes:
-    """Seconds within training steps."""
+    """Seconds within training steps, and the bytes that the rank has read."""
 
     rank: int
     host: str
     input_s: float = 0.0
     compute_s: float = 0.0
     communication_s: float = 0.0
+    bytes_read: int = 0
+
+    def add(self, spans: Mapping[str, list[float]]) -> None:
+        waited, talked = sum(spans["input"]), sum(spans["communication"])
+        self.input_s += waited
+        self.communication_s += talked
+        self.compute_s += sum(spans["step"]) - waited - talked
 
 
 def _five_numbers(values: list[float]) -> list[float]:

@@ -43,7 +43,9 @@ def survey(folder: DataFolder, manifest: Manifest) -> Storage:
     for path, volume in zip(paths, manifest.volumes, strict=True):
         state = path.stat() if path.exists() else None
         if state is None or state.st_size != volume.files[folder.input].size:
-            raise RunError(f"{path} is missing or has the wrong size. Generate the data set again to mend it.")
+            raise RunError(
+                f"{path} is missing or has the wrong size. Generate the data set again to mend it."
+            )
         size, allocated = size + state.st_size, allocated + state.st_blocks * 512
     return Storage(file_system(paths[0]), size, allocated)
 

@@ -1,6 +1,6 @@
 """A training step and a validation pass on one rank. Neither waits for the device until it ends."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -25,10 +25,12 @@ class Validation:
 
 
 class Trainer:
-    def __init__(self, settings: Settings, manifest: Manifest, model: UNet, mesh: Mesh, precision: str) -> None:
+    def __init__(
+        self, settings: Settings, manifest: Manifest, model: UNet, mesh: Mesh, precision: str
+    ) -> None:
         self._settings, self._manifest, self._mesh, self._precision = settings, manifest, mesh, precision
         self.model = model
-        self._gradients = parallelize(
+        self.gradients = parallelize(
             model, mesh, checkpointing=settings.activation_checkpointing, compiled=settings.torch_compile
         )
         self._parameters = list(model.parameters())
@@ -55,6 +57,26 @@ class Trainer:
         """The optimiser's own count, which leaves out the steps that fp16 loss scaling skipped."""
         return int(self.optimizer.state.get(self._parameters[0], {}).get("step", 0))
 
+    def tensors(self) -> dict[str, Tensor]:
+        """The model's and the optimiser's state, live and by name."""
+        tensors = {}
+        for name, parameter in self.model.named_parameters():
+            tensors[name] = parameter.detach()
+            for key, value in self.optimizer.state.get(parameter, {}).items():
+                tensors[f"{name}/{key}"] = value
+        return tensors
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for number, (name, parameter) in enumerate(self.model.named_parameters()):
+            parameter.detach().copy_(tensors[name])
+            for full_name, value in tensors.items():
+                if full_name.startswith(f"{name}/"):
+                    # The fused optimiser needs its moments laid out like the parameter.
+                    moment = torch.empty_like(parameter).copy_(value) if value.dim() else value.cpu()
+                    state.setdefault(number, {})[full_name.removeprefix(f"{name}/")] = moment
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The logits of this block; the cross-entropy and soft Dice, summed over this replica's samples."""
         dtype = AUTOCAST.get(self._precision)
@@ -71,23 +93,27 @@ class Trainer:
     def step(self, batch: Batch, learning_rate: float) -> Tensor:
         """Returns this rank's share of the global batch's loss and of its summed soft Dice."""
         shares = self._class_weights.new_zeros(2)
-        self._gradients.clear()
+        self.gradients.clear()
+        span = self._mesh.stopwatch.span
         if batch.samples:
-            cross_entropy, dice = self._forward(batch)[1:]
+            with span("forward"):
+                cross_entropy, dice = self._forward(batch)[1:]
             loss = cross_entropy / self._weight_of(batch.global_samples)
             loss = loss + (len(batch.samples) - dice) / len(batch.global_samples)
-            self.scaler.scale(loss).backward()
+            with span("backward"):
+                self.scaler.scale(loss).backward()
             if self._mesh.speaks_for_replica:
                 shares = torch.stack([loss, dice]).detach()
         else:
             self.scaler.scale(shares)  # The scaler sets itself up on first use.
-        self._gradients.finish()
+        self.gradients.finish()
 
-        self.scaler.unscale_(self.optimizer)
-        torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        with span("optimizer"):
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
+            self.optimizer.param_groups[0]["lr"] = learning_rate
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
         return shares
 
     @torch.no_grad()
@@ -104,7 +130,9 @@ class Trainer:
                 logits, cross_entropy, dice = self._forward(batch)
                 if self._mesh.speaks_for_replica:
                     terms += torch.stack([cross_entropy, dice])
-                for number, row in zip(batch.samples, objective.hard_counts(logits, batch.masks), strict=True):
+                for number, row in zip(
+                    batch.samples, objective.hard_counts(logits, batch.masks), strict=True
+                ):
                     counts[number] = row
             self._mesh.watchdog.step()
 

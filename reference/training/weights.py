@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fractalbench.reference import atomic, streams
+from fractalbench.reference.errors import InputError
 from fractalbench.reference.settings import Settings
 from fractalbench.reference.unet import UNet
 
@@ -38,10 +39,22 @@ def initial_model(settings: Settings) -> UNet:
     return model
 
 
+def load_weights(model: nn.Module, path: Path) -> None:
+    """The file may be a stranger's: safetensors holds only numbers, and its shapes are checked first."""
+    expected = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            names = file.keys()
+            if {name: file.get_slice(name).get_shape() for name in names} != expected:
+                raise InputError(f"{path} does not hold the tensors of this problem's network.")
+            model.load_state_dict({name: file.get_tensor(name) for name in names})
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is not a safetensors file: {error}") from error
+
+
 def save_weights(model: nn.Module, path: Path) -> str:
     """Returns the SHA-256 of the file."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     content = safetensors.torch.save(tensors, metadata={"format_version": str(FORMAT_VERSION)})
-    path.parent.mkdir(parents=True, exist_ok=True)
     atomic.write_bytes(path, content)
     return hashlib.sha256(content).hexdigest()

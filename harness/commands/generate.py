@@ -1,0 +1,31 @@
+"""`harness generate`: the data set alone."""
+
+from argparse import Namespace
+
+from fractalbench.harness import console, unscored
+from fractalbench.harness.config import layers
+from fractalbench.harness.config.settings import Places
+from fractalbench.harness.launch.joined import follow
+from fractalbench.reference.stop import EXIT_STATUS
+
+
+def main(arguments: Namespace) -> int:
+    rank, request = unscored.own_rank(), layers.read_request(arguments)
+    wanted = {}
+    for choice in request.choices:
+        settings = layers.checked_settings(layers.base_problem(request.problem, choice), choice, ranks=None)
+        places = Places.of(layers.values(choice))
+        wanted[places.data(settings)] = (settings, places)
+    meeting = unscored.first_places(request).dataset_dir
+    if rank.index:
+        follow(meeting, rank)
+        return 0
+    for note in request.notes:
+        console.warn(note)
+    with unscored.leading(meeting, rank) as runner:
+        for folder, (settings, places) in wanted.items():
+            outcome = runner.generate(settings, places, rank.size)
+            console.say(f"{folder.path}: {outcome.message}")
+            if outcome.status == "stopped":
+                return EXIT_STATUS
+    return 0

@@ -1,0 +1,85 @@
+"""What the user sees while the harness works: bars on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fractalbench.harness.launch.supervisor import Listener
+from fractalbench.harness.text import printable
+
+_PLAIN_INTERVAL_S = 30
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def say_rows(rows: Iterable[tuple[str, str]]) -> None:
+    for name, text in rows:
+        say(f"{name:<14}{text}")
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+@contextmanager
+def _plain(title: str) -> Iterator[Listener]:
+    said_at = time.monotonic()
+
+    def listen(event: Mapping[str, Any]) -> None:
+        nonlocal said_at
+        if "note" in event:
+            say(f"{title}: {event['note']}")
+        elif event.get("total") and time.monotonic() - said_at > _PLAIN_INTERVAL_S:
+            say(f"{title}: {event.get('stage')}, {event.get('done')} of {event['total']}")
+        else:
+            return
+        said_at = time.monotonic()
+
+    yield listen
+
+
+@contextmanager
+def _bar(title: str) -> Iterator[Listener]:
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, transient=True, refresh_per_second=4) as bars:
+        stage, task = None, bars.add_task(printable(title), total=None)
+
+        def listen(event: Mapping[str, Any]) -> None:
+            nonlocal stage, task
+            if "note" in event:
+                bars.console.print(Text(printable(f"{title}: {event['note']}")))
+                return
+            if stage != (stage := event.get("stage")):
+                bars.remove_task(task)
+                task = bars.add_task(printable(f"{title}: {stage}"), total=event.get("total") or None)
+            bars.update(task, completed=event.get("done"))
+
+        yield listen
+
+
+@contextmanager
+def following(title: str) -> Iterator[Listener]:
+    """Shows one job's progress."""
+    with (_bar if sys.stdout.isatty() else _plain)(title) as listener:
+        yield listener

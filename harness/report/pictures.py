@@ -1,0 +1,155 @@
+"""Pictures of the data, drawn from the sparse form, so that any size fits in memory."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from numpy.typing import NDArray
+
+from fractalbench.harness import estimates, plan
+from fractalbench.harness.text import size
+from fractalbench.reference import streams
+from fractalbench.reference.datagen import fractals, kernels, sparse, volumes
+from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume
+from fractalbench.reference.errors import InputError
+from fractalbench.reference.settings import Settings
+
+_GALLERY_EDGE, _GALLERY_POINTS, _GALLERY_CATEGORIES = 512, 200_000, 12
+# The category itself, then two of its variations.
+_GALLERY_INSTANCES = (0, 2, 59)
+_MOST_POINTS = 40_000
+_LARGEST_IN_CUBES = 32
+_BACKDROP = "#101218"
+_AXES = ("depth", "height", "width")
+_SLICE_PIXELS = 128
+
+
+def label_colours(classes: int) -> Image:
+    """For masks. They differ from the image's colours, so that neither can be taken for the other."""
+    table = np.array(colormaps["tab10"](np.arange(classes - 1) % 10))[:, :3]
+    return np.vstack([np.ones(3), table]).astype(np.float32)
+
+
+def _draw_voxels(axes: Any, indices: NDArray[Any], colours: Image, edge: int) -> None:
+    stride = max(1, indices.size // _MOST_POINTS)
+    where, colours = np.unravel_index(indices[::stride].astype(np.int64), (edge,) * 3), colours[::stride]
+    if edge <= _LARGEST_IN_CUBES:
+        filled, faces = np.zeros((edge,) * 3, bool), np.zeros((edge, edge, edge, 3))
+        filled[where], faces[where] = True, colours
+        axes.voxels(filled, facecolors=faces, edgecolor=(0, 0, 0, 0.3), linewidth=0.3)
+    else:
+        axes.scatter(*where, c=colours, s=max(0.8, (230 / edge) ** 2), linewidths=0, depthshade=False)
+    axes.set(xlim=(0, edge), ylim=(0, edge), zlim=(0, edge), box_aspect=(1, 1, 1))
+
+
+def gallery(recipe: volumes.Recipe, colours: Image) -> Figure:
+    shown = recipe.categories[:_GALLERY_CATEGORIES]
+    figure = Figure(
+        figsize=(2.6 * len(shown), 2.6 * len(_GALLERY_INSTANCES)), facecolor=_BACKDROP, layout="constrained"
+    )
+    grid = figure.subplots(
+        len(_GALLERY_INSTANCES), len(shown), squeeze=False, subplot_kw={"projection": "3d"}
+    )
+    keys = np.empty(_GALLERY_POINTS, np.uint64)
+    for (row, number), axes in np.ndenumerate(grid):
+        instance = _GALLERY_INSTANCES[row]
+        key = streams.stream(recipe.settings.dataset_seed, "instance", number, instance)
+        fractals.voxelise_instance(shown[number], instance, key, _GALLERY_EDGE, 0, keys)
+        indices = np.unique(keys >> kernels.LAYER_BITS)
+        # Lighter towards the top, which shows the third dimension and lifts dark colours off the backdrop.
+        light = (0.15 + 0.45 * (indices % _GALLERY_EDGE) / _GALLERY_EDGE)[:, None]
+        _draw_voxels(axes, indices, colours[number + 1] * (1 - light) + light, _GALLERY_EDGE)
+        axes.set_box_aspect((1, 1, 1), zoom=1.35)
+        axes.set(facecolor=(0, 0, 0, 0))
+        axes.set_axis_off()
+        axes.set_title(f"category {number}, instance {instance}", color="0.85", fontsize=10)
+    return figure
+
+
+def _legend(figure: Figure, labels: NDArray[Any], classes: int) -> None:
+    colours = label_colours(classes)
+    patches = [
+        Patch(color=colours[label], label=f"class {label} (category {label - 1})")
+        for label in np.unique(labels).tolist()
+        if label
+    ]
+    figure.legend(
+        handles=patches, loc="outside lower center", ncols=min(4, max(1, len(patches))), frameon=False
+    )
+
+
+def volume_in_3d(volume: SparseVolume, number: int, colours: Image) -> Figure:
+    figure = Figure(figsize=(11, 6), layout="constrained")
+    figure.suptitle(f"Volume {number}: {volume.labels.size:,} of {volume.edge}³ voxels are occupied")
+    panels = figure.subplots(1, 2, subplot_kw={"projection": "3d"})
+    for axes, title, table in zip(
+        panels, ("image", "mask"), (colours, label_colours(len(colours))), strict=True
+    ):
+        _draw_voxels(axes, volume.indices, table[volume.labels], volume.edge)
+        axes.set(title=title, xlabel=_AXES[0], ylabel=_AXES[1], zlabel=_AXES[2])
+        axes.set_box_aspect((1, 1, 1), zoom=0.9)
+    _legend(figure, volume.labels, len(colours))
+    return figure
+
+
+def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels | None) -> Figure:
+    """Along each axis, the slice with the most occupied voxels."""
+    edge, masks = volume.edge, label_colours(len(colours))
+    where = np.unravel_index(volume.indices.astype(np.int64), (edge,) * 3)
+    columns = 2 if prediction is None else 3
+    figure = Figure(figsize=(3.4 * columns + 0.4, 10.6), layout="constrained")
+    figure.suptitle(f"Volume {number}")
+    seen = []
+    for axis, row in enumerate(figure.subplots(3, columns)):
+        plane = int(np.bincount(where[axis]).argmax())
+        inside, across = where[axis] == plane, [other for other in range(3) if other != axis]
+        mask = np.zeros((edge, edge), np.uint8)
+        mask[where[across[0]][inside], where[across[1]][inside]] = volume.labels[inside]
+        panels = [("image", mask, colours), ("mask", mask, masks)]
+        if prediction is not None:
+            panels.append(("prediction", prediction.take(plane, axis), masks))
+        # A lone voxel would vanish among a thousand, so a pixel shows the highest label of those it covers.
+        cover = max(1, edge // _SLICE_PIXELS)
+        for axes, (title, labels, table) in zip(row, panels, strict=True):
+            pixels = labels.reshape(edge // cover, cover, edge // cover, cover).max(axis=(1, 3))
+            axes.imshow(table[pixels], interpolation="nearest", extent=(0, edge, edge, 0))
+            present = ", ".join(str(label) for label in np.unique(labels) if label) or "none"
+            detail = f" at {_AXES[axis]} {plane}" if title == "image" else f": class {present}"
+            axes.set(title=title + detail, xlabel=_AXES[across[1]], ylabel=_AXES[across[0]])
+            seen.append(labels.ravel())
+    _legend(figure, np.concatenate(seen), len(colours))
+    return figure
+
+
+def predict(settings: Settings, volume: SparseVolume, colours: Image, weights_file: Path) -> Labels:
+    import torch  # Slow to import, and only needed here.
+
+    from fractalbench.reference.training import weights
+
+    # The skip connection, its concatenation and a block's tensors, at the first level.
+    needed = 7 * 4 * settings.unet_base_width * settings.edge**3 + 8 * estimates.parameters(settings)
+    if needed > plan.own_memory():
+        raise InputError(
+            f"the prediction needs {size(needed)} of memory. Leave out --run-dir, or use a larger node."
+        )
+    model = weights.initial_model(settings)
+    weights.load_weights(model, weights_file)
+    image, mask = np.empty((*(volume.edge,) * 3, 3), np.float32), np.empty((volume.edge,) * 3, np.uint8)
+    volume.paint((range(volume.edge),) * 3, colours, image, mask)
+    with torch.no_grad():
+        labels: Labels = model(torch.from_numpy(image).movedim(-1, 0)[None])[0].argmax(0).byte().numpy()
+    return labels
+
+
+def draw(settings: Settings, number: int | None, weights: Path | None) -> Iterator[tuple[str, Figure]]:
+    recipe, colours = volumes.Recipe.of(settings.data), sparse.colours(volumes.palette(settings))
+    number = volumes.split(settings)[1][0] if number is None else number
+    volume = recipe.make(number)
+    prediction = predict(settings, volume, colours, weights) if weights else None
+    yield "categories", gallery(recipe, colours)
+    yield "volume", volume_in_3d(volume, number, colours)
+    yield "slices", slices(volume, number, colours, prediction)

@@ -1,0 +1,112 @@
+"""summary.json, as a pure function of five logs."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from fractalbench import rules
+from fractalbench.harness.compliance import log_rules
+from fractalbench.harness.compliance.run import Run
+from fractalbench.harness.scoring import score
+from fractalbench.harness.scoring.convergence import Point
+
+FORMAT_VERSION = 1
+
+
+def _slowest_rank(runs: Sequence[Run]) -> dict[str, Any] | None:
+    """Each run names only its ten slowest ranks, so the others count as the median."""
+    timed = [run.values["rank_times"] for run in runs if "rank_times" in run.values]
+    excess: dict[tuple[int, str], float] = defaultdict(float)
+    usual = 0.0
+    for times in timed:
+        median = times["quantiles"]["input_s"][2] + times["quantiles"]["compute_s"][2]
+        usual += median
+        for rank in times["slowest"]:
+            excess[rank["rank"], rank["host"]] += rank["input_s"] + rank["compute_s"] - median
+    if not usual > 1e-9:
+        return None
+    rank, host = max(excess, key=excess.__getitem__)
+    return {"rank": rank, "host": host, "excess": excess[rank, host] / usual}
+
+
+def _storage_faults(runs: Sequence[Run]) -> list[str]:
+    checks = (
+        log_rules.caches_were_cleared_before_each_segment,
+        log_rules.closed_data_come_from_durable_storage,
+    )
+    return sorted({finding.rule for run in runs for check in checks for finding in check(run)})
+
+
+def _score(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
+    times = [run.timeline.seconds if run.succeeded else math.inf for run in runs]
+    measured = score.trimmed_mean(times)
+    epochs = score.trimmed_mean([run.epochs if run.succeeded else math.inf for run in runs])
+    if measured is None or epochs is None:
+        keys = ("epochs", "measured_time_s", "time_to_train_s", "fom", "fom_interval", "spread")
+        return {"convergence": "not compared"} | dict.fromkeys(keys)
+
+    verdict, factor = "not compared", 1.0
+    if point and runs[0].values["submission_division"] == "closed":
+        verdict = "too fast" if epochs < point.limit else "passed"
+        if verdict == "passed" and runs[0].values["implementation"] != "reference":
+            factor = max(1.0, point.mean / epochs)
+    seconds, margin = measured * factor, score.half_width(times) * factor
+    finished = [time for time in times if math.isfinite(time)]
+    return {
+        "convergence": verdict,
+        "epochs": epochs,
+        "measured_time_s": measured,
+        "time_to_train_s": seconds,
+        "fom": score.fom(seconds),
+        "fom_interval": [
+            score.fom(seconds + margin),
+            score.fom(seconds - margin) if seconds > margin else None,
+        ],
+        "spread": (max(finished) - min(finished)) / measured,
+    }
+
+
+def summarise(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
+    """`runs` are complete, ended, and in order."""
+    values = runs[0].values
+    steps = [run.values["step_time_s"] for run in runs if run.values.get("step_time_s")]
+    step_time = statistics.median(steps) if steps else None
+    voxels = values["global_batch_size"] * 8 ** values["problem_scale"]
+    return {
+        "format_version": FORMAT_VERSION,
+        "rules_version": rules.VERSION,
+        "campaign": values["campaign"],
+        "submitter": values["submission_org"],
+        "system": values["submission_platform"],
+        "problem": values["problem"],
+        "division": values["submission_division"],
+        "implementation": values["implementation"],
+        "dataset_digest": values["dataset_digest"],
+        "layout": {
+            "nodes": values["number_of_nodes"],
+            "ranks": values["number_of_ranks"],
+            "replicas": values["number_of_ranks"] // math.prod(values["dc_num_shards"]),
+            "shards": values["dc_num_shards"],
+            "global_batch_size": values["global_batch_size"],
+        },
+        **_score(runs, point),
+        "step_time_s": step_time,
+        "voxels_per_s": step_time and voxels / step_time,
+        "slowest_rank": _slowest_rank(runs),
+        "unfit_to_submit": _storage_faults(runs),
+        "runs": [
+            {
+                "seed": run.values["seed"],
+                "status": "success" if run.succeeded else "failed",
+                "epochs": run.epochs,
+                "dice": run.dice,
+                "time_to_train_s": run.timeline.seconds,
+                "segments": len(run.timeline.segments),
+                "step_time_s": run.values.get("step_time_s"),
+                "rank_times": run.values.get("rank_times"),
+            }
+            for run in runs
+        ],
+    }

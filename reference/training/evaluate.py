@@ -1,0 +1,32 @@
+"""The `evaluate` job, for audits: replay a run's first steps, and score its final weights."""
+
+import math
+
+import torch
+
+from fractalbench import rules
+from fractalbench.reference.errors import InputError
+from fractalbench.reference.job import Job, Outcome
+from fractalbench.reference.parallel.ranks import Rank
+from fractalbench.reference.parallel.watchdog import Watchdog
+from fractalbench.reference.progress import Progress
+from fractalbench.reference.training import schedule, weights
+from fractalbench.reference.training.worker import open_mesh, start_worker
+
+
+def evaluate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome:
+    with open_mesh(job, rank, watchdog) as mesh, start_worker(job, mesh) as worker:
+        plan, shares = worker.training_plan(1)[: rules.LOGGED_STEPS], []
+        for step, batch in enumerate(worker.loader.batches(plan), start=1):
+            shares.append(worker.trainer.step(batch, schedule.learning_rate(job.settings, 1))[0])
+            watchdog.step()
+            progress.advance("replaying", step, len(plan))
+        losses = mesh.sum(torch.stack(shares).double()).tolist()
+        try:
+            weights.load_weights(worker.trainer.model, job.weights)
+        except InputError as error:
+            return Outcome("failed", str(error))
+        batches = progress.counting("validating", worker.loader.batches, worker.validation_plan())
+        dice = worker.trainer.validate(batches).dice
+    finite = [loss if math.isfinite(loss) else None for loss in losses]
+    return Outcome("success", f"Dice {dice}", {"dice": dice, "first_losses": finite})
