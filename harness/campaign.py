@@ -21,8 +21,10 @@ from fractalbench.harness.compliance import files
 from fractalbench.harness.compliance.mllog import Log, read_log
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
-from fractalbench.harness.launch.supervisor import REFERENCE, Task
+from fractalbench.harness.launch import container
+from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.results import ResultFolder
+from fractalbench.harness.staging import TARGET_VARIABLE
 from fractalbench.harness.text import quoted
 from fractalbench.reference import atomic, provenance
 from fractalbench.reference.errors import InputError, RunError
@@ -56,7 +58,9 @@ def _flattened(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _choices(system: System) -> dict[str, Any]:
     """The description of the machine is left out, so that it can be corrected after the runs."""
     published, launcher = system.published(), asdict(system.launcher)
-    del launcher["stall_timeout"]
+    # How long to wait and where to queue do not change what is measured.
+    del launcher["stall_timeout"], launcher["batch"]
+    published |= {"container": container.identity(system.container) or {}, "stage_dir": str(system.stage_dir)}
     published["system"] = {key: system.description[key] for key in ("nodes", "ranks_per_node", "status")}
     published["run"] |= {key: str(getattr(system.places, key)) for key in ("dataset_dir", "checkpoint_dir")}
     code: dict[str, Any] = {"reference": provenance.reference_digest()}
@@ -91,6 +95,7 @@ class Campaign:
         if any(self._clock_start(run) for run in range(rules.RUNS)):
             self._require_same(choices)
         self._state.choices = choices
+        self._is_staged = False
 
     def _load(self) -> _State | None:
         remedy = "Use --new to move it aside and measure afresh."
@@ -158,21 +163,27 @@ class Campaign:
             self.publish_inputs()
         self._state.jobs += 1
         self._save()
-        return self.current_task(run)
+        return self._task(run)
 
-    def current_task(self, run: int) -> Task:
+    def _task(self, run: int) -> Task:
         system = self.system
         data = system.places.data(system.settings)
         if self._state.stamp is None or self._state.stamp != data.stamp():
             job = self._job(run, "generate")
             return Task("data", "generate", job, job.work_dir / "console.txt")
-        program = system.implementation.command if system.implementation else REFERENCE
-        return Task(f"run {run}", "train", self._job(run, "train"), self.folder.console(run), program)
+        if system.stage_dir and not self._is_staged:
+            job, target = self._job(run, "stage"), {TARGET_VARIABLE: str(system.training_data)}
+            return Task("staging", "stage", job, job.work_dir / "console.txt", env=target)
+        job = dataclasses.replace(self._job(run, "train"), dataset=system.training_data)
+        program = system.implementation.command if system.implementation else ()
+        return Task(f"run {run}", "train", job, self.folder.console(run), program)
 
     def record(self, task: Task, outcome: Outcome) -> None:
+        # Not kept on disk, and only for one job: the next may land on other nodes.
+        self._is_staged = task.action == "stage"
         if task.action == "generate":
             self._state.stamp = outcome.measured.get("stamp")
-        else:
+        elif task.action == "train":
             run = task.job.log_header["run"]
             self._clock_start(run)
             if outcome.status != "stopped":
@@ -205,7 +216,10 @@ class Campaign:
             )
 
     def _header(self, run: int) -> dict[str, Any]:
-        system, vendor = self.system, self.system.implementation
+        system, vendor, choices = self.system, self.system.implementation, self._state.choices
+        image = {
+            key.removeprefix("container."): choices[key] for key in choices if key.startswith("container.")
+        }
         return {
             "submission_benchmark": rules.BENCHMARK,
             "submission_org": system.submitter,
@@ -216,7 +230,8 @@ class Campaign:
             "campaign": self._state.id,
             "run": run,
             "previous_log_digest": self.log(run - 1).digest() if run else None,
-            "container": None,
+            "container": image or None,
+            "staged": system.stage_dir is not None,
             "implementation": vendor.name if vendor else "reference",
         } | ({"implementation_digest": self._state.choices["implementation.source"]} if vendor else {})
 

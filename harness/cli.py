@@ -70,7 +70,15 @@ def parser() -> argparse.ArgumentParser:
     run = with_system(command("run", "train every seed to the target, then score and check the result"))
     run.add_argument("--dry-run", action="store_true", help="print the plan and stop")
     run.add_argument("--new", action="store_true", help="move an earlier campaign aside and measure afresh")
+    run.add_argument("--relay", help=argparse.SUPPRESS)  # Given by the batch script.
     with_system(command("validate", "check a system file and print the plan"))
+    doctor = command("doctor", "check the machine's health through the real launcher and container")
+    doctor.add_argument("system", type=_path, metavar="system.yml")
+    init = command("init", "measure this machine and write a commented system file")
+    init.add_argument("file", type=_path, nargs="?", default=Path("system.yml"), metavar="FILE")
+    init.add_argument(
+        "--from", dest="source", type=_path, metavar="X.json", help="import an MLPerf system description"
+    )
 
     check = command("check", "check logs, results or a tree of submissions against the rules")
     check.add_argument("paths", type=_path, nargs="+", metavar="PATH")

@@ -14,7 +14,7 @@ from fractalbench.harness import estimates
 from fractalbench.harness.config.faults import Fault
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System, capacity_bytes
-from fractalbench.harness.launch.programs import missing_program
+from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
 from fractalbench.harness.text import counted, size
 from fractalbench.reference.errors import InputError
 from fractalbench.reference.parallel.layout import Layout
@@ -143,8 +143,21 @@ def _rows(system: System, need: estimates.Memory, results: Path) -> list[tuple[s
         ("batch", f"{settings.local_batch_size} local, {system.global_batch} global"),
         ("memory", f"about {on_device}{size(need.host)} on the host, for each rank"),
         ("disk", f"about {size(estimates.dataset_bytes(settings))} in {system.places.dataset_dir}"),
+        *([("staged in", str(system.stage_dir))] if system.stage_dir else []),
+        *(
+            [("container", f"{system.container.runtime}, {system.container.image}")]
+            if system.container
+            else []
+        ),
         ("results", str(results)),
     ]
+
+
+def missing_software(system: System) -> Iterator[Fault]:
+    for lack in launcher_lacks(system.launcher):
+        yield Fault(system.place("launcher"), lack)
+    for lack in container_lacks(system.launcher, system.container):
+        yield Fault(system.place("container"), lack)
 
 
 def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
@@ -160,8 +173,7 @@ def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
         [dataset_need(system.settings, system.places), (results, for_results, "--results")]
     ):
         findings.append(Fault(system.place("dataset_dir"), lack) if binding else lack)
-    if missing := missing_program(system.launcher):
-        findings.append(Fault(system.place("launcher"), missing) if binding else missing)
+    findings += [fault if binding else fault.message for fault in missing_software(system)]
 
     if system.implementation and not system.implementation.source.is_dir():
         message = f"{system.implementation.source} is not a folder. Name the folder of the source."
@@ -171,9 +183,9 @@ def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
     if accelerated and declared is not None and system.ranks_per_node > declared:
         message = f"each rank needs its own accelerator, and a node has {declared}. Lower ranks_per_node."
         findings.append(Fault(system.place("ranks_per_node", "accelerators_per_node"), message))
-    if not storage.can_evict(_nearest_existing(system.places.dataset_dir)):
+    if not storage.can_evict(_nearest_existing(system.training_data)):
         findings.append(
-            f"{system.places.dataset_dir} cannot be evicted from memory here (a RAM disk, or not Linux), "
+            f"{system.training_data.parent} cannot be evicted from memory here (a RAM disk, or not Linux), "
             "so the result will not be fit to submit"
         )
     return Plan(

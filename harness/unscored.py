@@ -16,6 +16,7 @@ from fractalbench.harness.config import layers
 from fractalbench.harness.config.settings import Places, defaults, resolve
 from fractalbench.harness.launch.commands import Launcher
 from fractalbench.harness.launch.joined import Leader
+from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import Task, launch
 from fractalbench.reference.errors import InputError
 from fractalbench.reference.job import Job, Outcome
@@ -32,9 +33,9 @@ def own_rank() -> Rank:
     return rank
 
 
-def local_launcher() -> Launcher:
+def local_site() -> Site:
     timeout = defaults(rules.schema("system")["properties"]["launcher"])["stall_timeout"]
-    return Launcher("local", (), (), {}, timeout)
+    return Site(Launcher("local", timeout))
 
 
 def first_places(request: layers.Request) -> Places:
@@ -49,7 +50,7 @@ def pinned_digest(settings: Settings) -> str | None:
 
 @dataclass
 class Runner:
-    launcher: Launcher
+    site: Site
     stop: StopRequest
     leader: Leader | None = None
 
@@ -76,13 +77,13 @@ class Runner:
             "checkpoints": folder / "checkpoints",
             "log_header": {"submission_benchmark": rules.BENCHMARK},
         } | changes
-        return Job(settings, nodes, ranks // nodes, stall_timeout=self.launcher.stall_timeout, **fields)
+        return Job(settings, nodes, ranks // nodes, stall_timeout=self.site.launcher.stall_timeout, **fields)
 
     def run(self, task: Task) -> Outcome:
         with console.following(task.title) as listener:
             if self.leader:
                 return self.leader.run(task, listener, self.stop)
-            return launch(task, self.launcher, listener, self.stop)
+            return launch(task, self.site, listener, self.stop)
 
     def generate(
         self, settings: Settings, places: Places, ranks: int = 1, nodes: int | None = None
@@ -102,6 +103,6 @@ class Runner:
 @contextmanager
 def leading(meeting_folder: Path, rank: Rank) -> Iterator[Runner]:
     with ExitStack() as stack:
-        launcher = local_launcher()
-        leader = stack.enter_context(Leader(meeting_folder, rank, launcher)) if rank.size > 1 else None
-        yield Runner(launcher, stack.enter_context(StopRequest()), leader)
+        site = local_site()
+        leader = stack.enter_context(Leader(meeting_folder, rank, site)) if rank.size > 1 else None
+        yield Runner(site, stack.enter_context(StopRequest()), leader)

@@ -4,14 +4,17 @@ import argparse
 import os
 import sys
 import traceback
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fractalbench.reference import stop
+from fractalbench.reference import caches, stop
 from fractalbench.reference.errors import BenchmarkError, describe
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.parallel.ranks import Rank, identify
 from fractalbench.reference.parallel.watchdog import Watchdog
 from fractalbench.reference.progress import Progress
+
+Performer = Callable[[str, Job, Rank, Watchdog, Progress], Outcome | None]
 
 
 def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
@@ -31,10 +34,11 @@ def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Pro
     return train(job, rank, watchdog, progress, request)
 
 
-def run(action: str, job: Job, rank: Rank, watchdog: Watchdog) -> int:
+def run(action: str, job: Job, rank: Rank, watchdog: Watchdog, perform: Performer) -> int:
     job.work.failures.mkdir(parents=True, exist_ok=True)
     if rank.index == 0:
         job.work.outcome.unlink(missing_ok=True)
+    caches.redirect()
     progress = Progress(job.work.progress if rank.index == 0 else None)
     progress.advance("starting")
     outcome = perform(action, job, rank, watchdog, progress)
@@ -46,9 +50,9 @@ def run(action: str, job: Job, rank: Rank, watchdog: Watchdog) -> int:
     return {"success": 0, "failed": 1, "stopped": stop.EXIT_STATUS}[outcome.status]
 
 
-def main() -> int:
+def main(actions: Sequence[str] = ("generate", "train", "evaluate"), perform: Performer = perform) -> int:
     parser = argparse.ArgumentParser(prog="python -m fractalbench.reference", description=__doc__)
-    parser.add_argument("action", choices=["generate", "train", "evaluate"])
+    parser.add_argument("action", choices=actions)
     parser.add_argument("job", type=Path)
     arguments = parser.parse_args()
     try:
@@ -60,7 +64,7 @@ def main() -> int:
 
     with Watchdog(job.work, rank.index, job.stall_timeout) as watchdog:
         try:
-            return run(arguments.action, job, rank, watchdog)
+            return run(arguments.action, job, rank, watchdog, perform)
         except Exception as error:
             watchdog.report_error(error)
             if not isinstance(error, BenchmarkError | OSError):

@@ -1,7 +1,9 @@
 """What code is running."""
 
 import hashlib
+import json
 import platform
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -18,6 +20,12 @@ def reference_digest(root: Path = Path(__file__).parent) -> str:
         source = (root / name).read_bytes().replace(b"\r\n", b"\n")
         digest.update(f"{hashlib.sha256(source).hexdigest()}  {name}\n".encode())
     return digest.hexdigest()
+
+
+def image_build() -> dict[str, str] | None:
+    """What the build of fractalbench's container image wrote about itself, if this is inside one."""
+    path = Path(sys.prefix, "image.json")
+    return dict(json.loads(path.read_bytes())) if path.exists() else None
 
 
 def software_versions() -> dict[str, str]:

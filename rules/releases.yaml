@@ -1,2 +1,2 @@
 # The digest of the reference in each release.
-- "cbc913ae951002e71385e3f953cfdee38baef2313bbc791c645b2b357abafe9b"
+- "12598f6e84e12333aa1ae8ff35499fee88d037d991755a5a51b64e47883ae6e9"

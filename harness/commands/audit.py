@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness import console, estimates, plan, unscored
+from fractalbench.harness import batch, console, estimates, plan, unscored
 from fractalbench.harness.compliance import audit, files
 from fractalbench.harness.compliance.checker import check_result
 from fractalbench.harness.compliance.findings import Finding
@@ -56,7 +56,7 @@ def _own_system(run: Run, reviewer: System) -> System:
     settings = config.resolve(run.problem, given, reviewer.layout.ranks)
     for conflict in (*settings.conflicts(), *layout_conflicts(settings, reviewer.layout.ranks)):
         raise NotAuditedError(conflict.message)
-    return replace(reviewer, problem=run.problem, settings=settings, implementation=None)
+    return replace(reviewer, problem=run.problem, settings=settings, implementation=None, stage_dir=None)
 
 
 def _weights_findings(run: Run, path: Path, root: Path, limit: int) -> Iterator[Finding]:
@@ -73,7 +73,7 @@ def _weights_findings(run: Run, path: Path, root: Path, limit: int) -> Iterator[
 class _Auditor:
     def __init__(self, folder: ResultFolder, reviewer: System, scratch: Path, stop: StopRequest) -> None:
         self._folder, self._reviewer, self._scratch = folder, reviewer, scratch
-        self._runner = unscored.Runner(reviewer.launcher, stop)
+        self._runner = unscored.Runner(reviewer.site(folder.path), stop)
 
     def _perform(self, title: str, action: str, run: Run, **changes: Path) -> tuple[Outcome, Path]:
         system, place = _own_system(run, self._reviewer), self._scratch / title.replace(" ", "-")
@@ -138,6 +138,10 @@ def _audit(arguments: Namespace, reviewer: System | None) -> list[Finding]:
         f"{{submitter: reviewer, problem: {verdict.summary['problem']}, system: {{name: here}}}}",
         "this machine",
     )
+    if batch.is_needed(reviewer):
+        raise InputError(
+            "an audit under Slurm needs an allocation. Run it on the host, within salloc or sbatch."
+        )
     reviewer.places.dataset_dir.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".audit-", dir=reviewer.places.dataset_dir))
     with StopRequest() as stop:

@@ -1,25 +1,27 @@
 """`harness run`: a campaign from its system file to its figure of merit."""
 
 from argparse import Namespace
+from contextlib import ExitStack
 from datetime import datetime
 
 from fractalbench import rules
-from fractalbench.harness import closing, console
+from fractalbench.harness import batch, closing, console
 from fractalbench.harness.campaign import Campaign, set_aside
 from fractalbench.harness.commands.validate import validate
+from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import launch
 from fractalbench.reference import lock
 from fractalbench.reference.stop import EXIT_STATUS, StopRequest
 
 
-def _drive(campaign: Campaign) -> bool:
+def _drive(campaign: Campaign, site: Site) -> bool:
     """Returns whether the campaign finished."""
-    with StopRequest() as stop:
+    with StopRequest(campaign.folder.work / "stop" if site.relay else None) as stop:
         while not stop.requested:
             if (task := campaign.next_task()) is None:
                 return True
             with console.following(task.title) as listener:
-                outcome = launch(task, campaign.system.launcher, listener, stop)
+                outcome = launch(task, site, listener, stop)
             console.say(f"{task.title}: {outcome.message}")
             campaign.record(task, outcome)
             if outcome.status == "stopped":
@@ -32,7 +34,9 @@ def main(arguments: Namespace) -> int:
     if arguments.dry_run:
         return 0
     folder.path.parent.mkdir(parents=True, exist_ok=True)
-    with lock.exclusive(folder.lock, str(folder.path)):
+    site = system.site(arguments.results, arguments.relay)
+    with ExitStack() as held:
+        held.enter_context(lock.exclusive(folder.lock, str(folder.path)))
         closing.require_own_description(system, folder)
         if arguments.new and (earlier := set_aside(folder)):
             console.say(f"The earlier campaign is now in {earlier}")
@@ -44,7 +48,13 @@ def main(arguments: Namespace) -> int:
                 f"This campaign finished on {ended.astimezone():%Y-%m-%d at %H:%M:%S %Z}, and nothing "
                 "was run. Use --new to measure afresh."
             )
-        elif not _drive(campaign):
+        elif batch.is_needed(system) and not site.relay:
+            script = batch.write_script(system, site, arguments.system, arguments.results, folder)
+            # The job may start at once, and needs the lock.
+            held.close()
+            batch.submit(script)
+            return 0
+        elif not _drive(campaign, site):
             console.say("Stopped. Run the same command to continue.")
             return EXIT_STATUS
         return closing.close(campaign)

@@ -6,6 +6,7 @@ from pathlib import Path
 from fractalbench.harness import console
 from fractalbench.harness.config import layers
 from fractalbench.harness.run_folder import RunPlan, stored_runs
+from fractalbench.reference import caches
 from fractalbench.reference.errors import InputError
 from fractalbench.reference.settings import Settings
 
@@ -29,6 +30,7 @@ def main(arguments: Namespace) -> int:
     if arguments.volume is not None and not 0 <= arguments.volume < settings.volumes:
         raise InputError(f"there is no volume {arguments.volume}. Choose 0 to {settings.volumes - 1}.")
 
+    caches.redirect()
     from fractalbench.harness.report import pictures
     from fractalbench.harness.report.figures import save
 

@@ -8,7 +8,13 @@ from pathlib import Path
 from fractalbench import rules
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.settings import defaults, user_path
-from fractalbench.harness.launch.commands import PLACEHOLDERS, Launcher
+from fractalbench.harness.launch.commands import PLACEHOLDERS, Batch, Launcher
+
+_USED_BY = {
+    "command": ("custom",),
+    "options": ("mpi", "slurm"),
+    **dict.fromkeys(("partition", "account", "time_limit", "sbatch_options"), ("slurm",)),
+}
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Implementation:
         return self.source.resolve().name
 
 
-def _words(document: Document, section: str, key: str) -> tuple[str, ...]:
+def words_of(document: Document, section: str, key: str) -> tuple[str, ...]:
     """A list, or text split as a shell would split it. No shell ever runs it."""
     value = document.values.get(section, {}).get(key, ())
     try:
@@ -41,33 +47,53 @@ def _check_template(document: Document, words: tuple[str, ...]) -> None:
                 document.refuse(("launcher", "command"), "{command} is several words. Let it stand alone.")
 
 
+def _check_kind(document: Document, kind: str, nodes: int) -> None:
+    if kind == "local" and nodes > 1:
+        document.refuse(
+            ("system", "nodes"), "the local launcher runs on one node. Set launcher.kind, or use 1."
+        )
+    section = document.values.get("launcher", {})
+    if kind == "custom" and not section.get("command") and ("launcher", "command") not in document.faulty:
+        message = "kind custom needs it. Add one like `flux run -n {ranks} {command}`."
+        document.refuse(("launcher", "command"), message)
+    for key, kinds in _USED_BY.items():
+        if section.get(key) and kind not in kinds:
+            document.refuse(
+                ("launcher", key), f"kind {kind} does not use it. Remove it, or set kind: {kinds[0]}."
+            )
+
+
+def _read_batch(document: Document) -> Batch:
+    section, options = document.values.get("launcher", {}), words_of(document, "launcher", "sbatch_options")
+    named = {key: section.get(key) for key in ("partition", "account", "time_limit")}
+    for key, text in (named | {"sbatch_options": " ".join(options)}).items():
+        if text and not text.isprintable():
+            document.refuse(("launcher", key), "an #SBATCH line cannot hold a control character. Remove it.")
+    return Batch(**named, options=options)
+
+
 def read_launcher(document: Document, nodes: int) -> Launcher:
     values = defaults(rules.schema("system")["properties"]["launcher"]) | document.values.get("launcher", {})
-    kind = values["kind"]
-    command, options = _words(document, "launcher", "command"), _words(document, "launcher", "options")
+    command, options, wrapper = (
+        words_of(document, "launcher", key) for key in ("command", "options", "wrapper")
+    )
     _check_template(document, command)
+    if wrapper and wrapper[0].startswith("-"):
+        document.refuse(
+            ("launcher", "wrapper"), "the launcher would take this for an option. Start it with ./"
+        )
+    batch = _read_batch(document)
     if ("launcher", "kind") not in document.faulty:
-        if kind == "local" and nodes > 1:
-            document.refuse(
-                ("system", "nodes"), "the local launcher runs on one node. Set launcher.kind, or use 1 node."
-            )
-        if kind == "custom" and not command and ("launcher", "command") not in document.faulty:
-            document.refuse(
-                ("launcher", "command"), "kind custom needs it. Add one like `flux run -n {ranks} {command}`."
-            )
-        if command and kind != "custom":
-            document.refuse(("launcher", "command"), f"kind {kind} does not use it. Set kind: custom.")
-        if options and kind in ("local", "custom"):
-            document.refuse(
-                ("launcher", "options"), f"kind {kind} takes none. Remove them or change the kind."
-            )
-    return Launcher(kind, command, options, values.get("env", {}), values["stall_timeout"])
+        _check_kind(document, values["kind"], nodes)
+    return Launcher(
+        values["kind"], values["stall_timeout"], command, options, wrapper, values.get("env", {}), batch
+    )
 
 
 def read_implementation(document: Document) -> Implementation | None:
     section, command = (
         document.values.get("implementation", {}),
-        _words(document, "implementation", "command"),
+        words_of(document, "implementation", "command"),
     )
     if "command" in section and not command:
         document.refuse(("implementation", "command"), "this is empty. Give the command of one rank.")

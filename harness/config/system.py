@@ -3,18 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.config import layouts, settings, source
+from fractalbench.harness.config.container import read_container
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.launcher import Implementation, read_implementation, read_launcher
 from fractalbench.harness.config.settings import Given, Places
 from fractalbench.harness.launch.commands import Launcher
+from fractalbench.harness.launch.container import Container, is_inside
+from fractalbench.harness.launch.site import Site
 from fractalbench.reference.parallel.layout import Layout
 from fractalbench.reference.settings import Settings
 
@@ -33,6 +36,8 @@ class System:
     places: Places
     seeds: tuple[int, ...]
     launcher: Launcher
+    container: Container | None
+    stage_dir: Path | None
     implementation: Implementation | None
     notes: tuple[str, ...]
     lines: Mapping[str, Place]
@@ -58,6 +63,33 @@ class System:
     def global_batch(self) -> int:
         return self.settings.local_batch_size * self.layout.replicas
 
+    @property
+    def training_data(self) -> Path:
+        """The folder from which training reads."""
+        shared = self.places.data(self.settings).path
+        return self.stage_dir / shared.name if self.stage_dir else shared
+
+    def site(self, results: Path | None = None, relay: str | None = None) -> Site:
+        launcher, container = self.launcher, self.container
+        if container is None or (is_inside() and launcher.kind != "slurm"):
+            return Site(launcher, relay=relay)
+        if launcher.kind == "slurm" and not any(word.startswith("--mpi") for word in launcher.options):
+            # The image's MPICH speaks PMI-2, whatever the site's default is.
+            launcher = replace(launcher, options=("--mpi=pmi2", *launcher.options))
+        checkpoints = self.places.checkpoint_dir
+        folders = [
+            *(
+                self.places.dataset_dir,
+                results,
+                self.stage_dir,
+                checkpoints if checkpoints.is_absolute() else None,
+            ),
+            self.implementation and self.implementation.source,
+            # A batch job's harness runs inside, and hashes the image.
+            Path(container.image) if launcher.kind == "slurm" and container.runtime == "apptainer" else None,
+        ]
+        return Site(launcher, container, tuple(filter(None, folders)), relay)
+
     def place(self, *keys: str) -> Place:
         """Of the first of the keys that the file has."""
         return next(self.lines[key] for key in (*keys, "problem") if key in self.lines)
@@ -76,6 +108,7 @@ class System:
             "system": dict(self.description),
             "run": run,
             "launcher": {"kind": self.launcher.kind},
+            "container": {"runtime": self.container.runtime if self.container else "none"},
         }
 
 
@@ -149,6 +182,8 @@ def parse_system(text: str, name: str) -> System:
         if given.setdefault("device", device).value != device.value:
             document.refuse(("run", "device"), f"this contradicts line {device.place.line}. Keep one.")
     launcher = read_launcher(document, machine["nodes"])
+    kind = given["device"].value if "device" in given else "auto"
+    container = read_container(document, machine, kind, local=launcher.kind == "local")
     implementation = read_implementation(document)
     if "problem" not in top:
         raise refusal(document.faults)
@@ -169,9 +204,14 @@ def parse_system(text: str, name: str) -> System:
         if first_seed is None
         else tuple(range(first_seed, first_seed + rules.RUNS)),
         launcher=launcher,
+        container=container,
+        stage_dir=settings.user_path(top["stage_dir"]).absolute() if "stage_dir" in top else None,
         implementation=implementation,
         notes=tuple(settings.inert_notes(document, ("run",))),
-        lines={key: document.place(key) for key in ("problem", "launcher", "implementation")}
+        lines={
+            key: document.place(key)
+            for key in ("problem", "launcher", "container", "stage_dir", "implementation")
+        }
         | {key: document.place("system", key) for key in top.get("system", {})}
         | {key: entry.place for key, entry in given.items()},
     )

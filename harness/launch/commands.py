@@ -9,12 +9,24 @@ PLACEHOLDERS = ("command", "ranks", "nodes", "ranks_per_node")
 
 
 @dataclass(frozen=True)
+class Batch:
+    """What a Slurm batch job asks for."""
+
+    partition: str | None = None
+    account: str | None = None
+    time_limit: str | None = None
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Launcher:
     kind: str
-    command: tuple[str, ...]
-    options: tuple[str, ...]
-    env: Mapping[str, str]
     stall_timeout: float
+    command: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    wrapper: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    batch: Batch = Batch()
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,9 @@ def commands(
     if launcher.kind == "mpi":
         assert mpiexec
         words = [*_mpi(launcher, mpiexec, nodes, per_node), *rank_command]
+    elif launcher.kind == "slurm":
+        shape = (f"--nodes={nodes}", f"--ntasks={nodes * per_node}", f"--ntasks-per-node={per_node}")
+        words = ["srun", *shape, "--kill-on-bad-exit=1", *launcher.options, *rank_command]
     else:
         words = _custom(launcher.command, rank_command, nodes, per_node)
     return [Command(tuple(words), launcher.env)]

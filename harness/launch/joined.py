@@ -22,8 +22,9 @@ from typing import Any, Self
 
 import psutil
 
-from fractalbench.harness.launch.commands import Command, Launcher
+from fractalbench.harness.launch.commands import Command
 from fractalbench.harness.launch.shim import follow_parent
+from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import Listener, Task, launch, supervise
 from fractalbench.reference import atomic
 from fractalbench.reference.errors import InputError, RunError
@@ -55,8 +56,8 @@ def _meeting_place(folder: Path) -> Path:
 
 
 class Leader:
-    def __init__(self, folder: Path, rank: Rank, launcher: Launcher) -> None:
-        self._place, self._rank, self._launcher = _meeting_place(folder), rank, launcher
+    def __init__(self, folder: Path, rank: Rank, site: Site) -> None:
+        self._place, self._rank, self._site = _meeting_place(folder), rank, site
         self._notice: dict[str, Any] = {"launch": secrets.token_hex(8), "job": None}
         self._over = threading.Event()
         self._poster = threading.Thread(target=self._post, daemon=True)
@@ -100,9 +101,9 @@ class Leader:
     def run(self, task: Task, listener: Listener, stop: StopRequest) -> Outcome:
         # A launcher lets each rank initialise MPI only once.
         if task.action == "generate" and self._mpi_is_spent:
-            return launch(task.alone(), self._launcher, listener, stop)
+            return launch(task.alone(), self._site, listener, stop)
         self._mpi_is_spent |= task.action == "generate"
-        words = task.prepare({})
+        words = task.prepare(self._site)
         self._notice = self._notice | {"job": {"words": words, "stop": str(task.job.work.stop)}}
         return supervise(task, [Command(tuple(words), rank=0, inherits=True)], listener, stop)
 

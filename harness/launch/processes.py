@@ -17,6 +17,10 @@ from fractalbench.harness.launch.shim import follow_parent
 _GRACE_S = 3
 
 
+def _ending(command: Command) -> signal.Signals:
+    return signal.SIGTERM if command.rank is None else signal.SIGHUP
+
+
 def _is_running(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -44,9 +48,7 @@ class Processes:
                         stderr=subprocess.STDOUT,
                         # Ctrl-C then reaches the harness alone, which decides how the job ends.
                         start_new_session=True,
-                        preexec_fn=follow_parent(
-                            signal.SIGKILL if command.rank is not None else signal.SIGTERM
-                        ),
+                        preexec_fn=follow_parent(_ending(command)),
                     )
                     self._children.append(child)
         except BaseException:
@@ -67,8 +69,8 @@ class Processes:
     def __exit__(self, *_: object) -> None:
         self.remember_descendants()
         for command, child in zip(self._commands, self._children, strict=False):
-            # A launcher gets a moment to end the ranks on other nodes.
-            child.send_signal(signal.SIGTERM if command.rank is None else signal.SIGKILL)
+            # A launcher or a container runtime gets a moment to end what it started.
+            child.send_signal(_ending(command))
         deadline = time.monotonic() + _GRACE_S
         while None in self.statuses() and time.monotonic() < deadline:
             time.sleep(0.02)

@@ -1,13 +1,16 @@
-"""Finding the programs that a launcher needs."""
+"""Finding the programs and the image that a launch needs."""
 
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from fractalbench.harness.launch import container as containers
 from fractalbench.harness.launch.commands import Launcher, Mpiexec
+from fractalbench.harness.launch.container import Container
 
 
 def _find(launcher: Launcher, program: str) -> str | None:
@@ -17,13 +20,31 @@ def _find(launcher: Launcher, program: str) -> str | None:
     return shutil.which(program, path=own + path)
 
 
-def missing_program(launcher: Launcher) -> str | None:
-    """A message, if the launcher cannot start here."""
+def launcher_lacks(launcher: Launcher) -> Iterator[str]:
+    if launcher.kind == "slurm" and containers.is_inside():
+        return  # The script will run on the host, which cannot be seen from here.
     if launcher.kind == "mpi" and not _find(launcher, "mpiexec"):
-        return "mpiexec is not on the PATH. Load an MPI module, install the mpich extra, or use kind: local."
-    if launcher.kind == "custom" and not _find(launcher, launcher.command[0]):
-        return f"the launcher {launcher.command[0]} is not on the PATH. Correct launcher.command."
-    return None
+        yield "mpiexec is not on the PATH. Load an MPI module, install the mpich extra, or use kind: local."
+    if launcher.kind == "slurm" and not _find(launcher, "srun"):
+        yield "srun is not on the PATH. Run this on the cluster, or use another launcher.kind."
+    for key, words in (("command", launcher.command), ("wrapper", launcher.wrapper)):
+        if words and not _find(launcher, words[0]):
+            yield f"{words[0]} is not a program that can be found. Correct launcher.{key}."
+
+
+def container_lacks(launcher: Launcher, container: Container | None) -> Iterator[str]:
+    if container is None or containers.is_inside():
+        return
+    if not (runtime := _find(launcher, container.runtime)):
+        yield f"{container.runtime} is not on the PATH. Load its module, or use another container.runtime."
+    if container.runtime == "apptainer":
+        if not os.path.exists(container.image):
+            yield f"the image {container.image} does not exist. Build it, or correct container.image."
+    elif runtime and not containers.inspect(container):
+        yield f"{container.runtime} has no image {container.image}. Build it, or correct container.image."
+    for bind in container.binds if launcher.kind == "local" else ():
+        if not os.path.exists(bind.source):
+            yield f"{bind.source} does not exist. Correct container.binds."
 
 
 def find_mpiexec(launcher: Launcher) -> Mpiexec | None:

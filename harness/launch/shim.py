@@ -1,4 +1,4 @@
-"""Stands between the launcher and each rank: `python -m fractalbench.harness.launch.shim SPEC.json`.
+"""Stands between the launcher and each rank: `python -m fractalbench.harness.launch.shim LAUNCH.json`.
 
 A rank that is killed cannot say so, and launchers mask exit codes. The shim records how its rank ended, sets
 the rank's environment on whichever node it lands, and ends the rank if the launcher disappears.
@@ -23,22 +23,12 @@ from fractalbench.reference.parallel.ranks import identify
 _PR_SET_PDEATHSIG = 1
 
 
-def shim_command(job: Job, command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+def write_launch_file(job: Job, command: Sequence[str], env: Mapping[str, str]) -> Path:
     """The variables travel in a file, since they may be secret and command lines are public."""
-    spec = job.work_dir / "launch.json"
-    atomic.write_json(
-        spec,
-        {
-            "command": list(command),
-            "env": dict(env),
-            "ranks": job.ranks,
-            "ranks_per_node": job.ranks_per_node,
-            "failures": str(job.work.failures),
-        },
-        private=True,
-    )
-    # -P keeps files in the working directory from standing in for modules.
-    return [sys.executable, "-P", "-m", "fractalbench.harness.launch.shim", str(spec)]
+    shape = {"ranks": job.ranks, "ranks_per_node": job.ranks_per_node}
+    content = {"command": list(command), "env": dict(env), "failures": str(job.work.failures)} | shape
+    atomic.write_json(job.work_dir / "launch.json", content, private=True)
+    return job.work_dir / "launch.json"
 
 
 def follow_parent(number: signal.Signals) -> Callable[[], object] | None:
@@ -58,6 +48,8 @@ def describe_exit(status: int) -> str:
 
 
 def main(spec_path: Path) -> int:
+    # A hang-up ends the rank at once. Container runtimes pass it on, as they cannot pass on a kill.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     parent, spec = os.getppid(), json.loads(spec_path.read_bytes())
     try:
         rank = identify(os.environ, spec["ranks"], spec["ranks_per_node"]).index
@@ -86,6 +78,7 @@ def main(spec_path: Path) -> int:
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, pass_on)
+    signal.signal(signal.SIGHUP, lambda *_: pass_on(signal.SIGKILL, None))
     while child.returncode is None:
         with suppress(subprocess.TimeoutExpired):
             child.wait(0.5)

@@ -2,19 +2,20 @@
 
 import json
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fractalbench.harness.launch.commands import Command, Launcher, commands
+from fractalbench.harness.launch.commands import Command, commands
 from fractalbench.harness.launch.diagnosis import diagnose
 from fractalbench.harness.launch.processes import Processes
 from fractalbench.harness.launch.programs import find_mpiexec
-from fractalbench.harness.launch.shim import describe_exit, shim_command
+from fractalbench.harness.launch.relay import Relay
+from fractalbench.harness.launch.shim import describe_exit, write_launch_file
+from fractalbench.harness.launch.site import Site
 from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.parallel.failures import Failure, read_failures
@@ -23,7 +24,7 @@ from fractalbench.reference.stop import StopRequest
 
 Listener = Callable[[Mapping[str, Any]], None]
 
-REFERENCE = (sys.executable, "-P", "-m", "fractalbench.reference")
+_OWN_ACTIONS = ("stage", "probe")
 _POLL_S = 0.1
 # How long the other ranks get to report, once one has ended badly.
 _SETTLE_S = 1.0
@@ -40,17 +41,22 @@ class Task:
     action: str
     job: Job
     console: Path
-    program: Sequence[str] = REFERENCE
+    program: Sequence[str] = ()
+    """A vendor's command, in place of the reference."""
+    env: Mapping[str, str] = field(default_factory=dict)
 
     def alone(self) -> "Task":
         return replace(self, job=self.job.alone())
 
-    def prepare(self, env: Mapping[str, str]) -> list[str]:
+    def prepare(self, site: Site) -> list[str]:
         """Writes the job's files, and returns the command of one rank."""
         self.job.work_dir.mkdir(parents=True, exist_ok=True)
         self.console.parent.mkdir(parents=True, exist_ok=True)
         self.job.write(path := self.job.work_dir / "job.json")
-        return shim_command(self.job, [*self.program, self.action, str(path)], env)
+        module = "fractalbench.harness.jobs" if self.action in _OWN_ACTIONS else "fractalbench.reference"
+        command = [*(self.program or site.module(module)), self.action, str(path)]
+        site.make_folders()
+        return [*site.shim(), str(write_launch_file(self.job, command, site.environment() | dict(self.env)))]
 
 
 class _Signs:
@@ -117,10 +123,12 @@ def _failure(task: Task, started: Sequence[Command], statuses: list[int | None])
     )
 
 
-def supervise(task: Task, started: Sequence[Command], listener: Listener, stop: StopRequest) -> Outcome:
+def supervise(
+    task: Task, started: Sequence[Command], listener: Listener, stop: StopRequest, relay: Relay | None = None
+) -> Outcome:
     """No process of the job is left when this returns or raises."""
     job, signs, failing_s, training = task.job, _Signs(task.job), 0.0, False
-    with Processes(started, task.console) as processes:
+    with relay or Processes(started, task.console) as processes:
         while True:
             statuses = processes.statuses()
             for event in signs.events():
@@ -148,11 +156,11 @@ def supervise(task: Task, started: Sequence[Command], listener: Listener, stop: 
     return Outcome("stopped", "stopped")
 
 
-def launch(task: Task, launcher: Launcher, listener: Listener, stop: StopRequest) -> Outcome:
+def launch(task: Task, site: Site, listener: Listener, stop: StopRequest) -> Outcome:
+    launcher = site.launcher
     if launcher.kind == "local" and task.action == "generate":
         task = task.alone()  # Without MPI, one process with threads does the work of a node.
-    job = task.job
-    started = commands(
-        launcher, task.prepare(launcher.env), job.nodes, job.ranks_per_node, find_mpiexec(launcher)
-    )
-    return supervise(task, started, listener, stop)
+    job, rank_command = task.job, task.prepare(site)
+    started = commands(launcher, rank_command, job.nodes, job.ranks_per_node, find_mpiexec(launcher))
+    relay = Relay(site.relay, job.work_dir, task.console) if site.relay else None
+    return supervise(task, started, listener, stop, relay)

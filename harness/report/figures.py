@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fractalbench.harness import console
-from fractalbench.reference import atomic
+from fractalbench.reference import atomic, caches
 from fractalbench.reference.errors import describe
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def save(figure: "Figure", path: Path) -> Path:
 
 
 def run_figures(rows: list[dict[str, str]], target: float) -> dict[str, "Figure"]:
+    caches.redirect()
     from matplotlib.figure import Figure  # Slow to import.
     from matplotlib.ticker import MaxNLocator
 

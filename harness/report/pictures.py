@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
@@ -28,10 +27,9 @@ _AXES = ("depth", "height", "width")
 _SLICE_PIXELS = 128
 
 
-def label_colours(classes: int) -> Image:
-    """For masks. They differ from the image's colours, so that neither can be taken for the other."""
-    table = np.array(colormaps["tab10"](np.arange(classes - 1) % 10))[:, :3]
-    return np.vstack([np.ones(3), table]).astype(np.float32)
+def label_colours(colours: Image) -> Image:
+    """For masks: each class in its image's colour, on white."""
+    return np.vstack([np.ones((1, 3), np.float32), colours[1:]])
 
 
 def _draw_voxels(axes: Any, indices: NDArray[Any], colours: Image, edge: int) -> None:
@@ -70,8 +68,7 @@ def gallery(recipe: volumes.Recipe, colours: Image) -> Figure:
     return figure
 
 
-def _legend(figure: Figure, labels: NDArray[Any], classes: int) -> None:
-    colours = label_colours(classes)
+def _legend(figure: Figure, labels: NDArray[Any], colours: Image) -> None:
     patches = [
         Patch(color=colours[label], label=f"class {label} (category {label - 1})")
         for label in np.unique(labels).tolist()
@@ -86,19 +83,21 @@ def volume_in_3d(volume: SparseVolume, number: int, colours: Image) -> Figure:
     figure = Figure(figsize=(11, 6), layout="constrained")
     figure.suptitle(f"Volume {number}: {volume.labels.size:,} of {volume.edge}³ voxels are occupied")
     panels = figure.subplots(1, 2, subplot_kw={"projection": "3d"})
-    for axes, title, table in zip(
-        panels, ("image", "mask"), (colours, label_colours(len(colours))), strict=True
-    ):
+    for axes, title, table in zip(panels, ("image", "mask"), (colours, label_colours(colours)), strict=True):
         _draw_voxels(axes, volume.indices, table[volume.labels], volume.edge)
         axes.set(title=title, xlabel=_AXES[0], ylabel=_AXES[1], zlabel=_AXES[2])
         axes.set_box_aspect((1, 1, 1), zoom=0.9)
-    _legend(figure, volume.labels, len(colours))
+        if title == "image":
+            for axis in (axes.xaxis, axes.yaxis, axes.zaxis):
+                axis.set_pane_color(_BACKDROP)
+            axes.grid(False)
+    _legend(figure, volume.labels, colours)
     return figure
 
 
 def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels | None) -> Figure:
     """Along each axis, the slice with the most occupied voxels."""
-    edge, masks = volume.edge, label_colours(len(colours))
+    edge, masks = volume.edge, label_colours(colours)
     where = np.unravel_index(volume.indices.astype(np.int64), (edge,) * 3)
     columns = 2 if prediction is None else 3
     figure = Figure(figsize=(3.4 * columns + 0.4, 10.6), layout="constrained")
@@ -121,7 +120,7 @@ def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels
             detail = f" at {_AXES[axis]} {plane}" if title == "image" else f": class {present}"
             axes.set(title=title + detail, xlabel=_AXES[across[1]], ylabel=_AXES[across[0]])
             seen.append(labels.ravel())
-    _legend(figure, np.concatenate(seen), len(colours))
+    _legend(figure, np.concatenate(seen), colours)
     return figure
 
 

@@ -35,6 +35,7 @@ def _describe(worker: Worker) -> dict[str, object]:
         "rules_version": rules.VERSION,
         "reference_digest": provenance.reference_digest(),
         "software": provenance.software_versions(),
+        "container": (job.log_header.get("container") or {}) | (provenance.image_build() or {}) or None,
         "dataset_digest": worker.manifest.digest,
         "number_of_nodes": job.nodes,
         "number_of_ranks": job.ranks,

@@ -64,7 +64,7 @@ def _check_placement(job: Job, mesh: Mesh, hosts: list[str]) -> None:
         )
 
 
-def _set_threads(cpus: int, device: torch.device) -> None:
+def set_threads(cpus: int, device: torch.device) -> None:
     threads = cores.compute_threads(cpus, device.type != "cpu")
     limit = os.environ.get("OMP_NUM_THREADS", "")
     torch.set_num_threads(min(threads, int(limit)) if limit.isdecimal() and int(limit) else threads)
@@ -91,7 +91,7 @@ def start_worker(job: Job, mesh: Mesh) -> Iterator[Worker]:
     settings, seats = job.settings, mesh.collect(cores.Seat.here())
     hosts, cpus = [seat.host for seat in seats], cores.share(seats, mesh.rank)
     _check_placement(job, mesh, hosts)
-    _set_threads(cpus, mesh.device)
+    set_threads(cpus, mesh.device)
     precision = devices.choose_precision(settings.precision, mesh.device)
     devices.configure_kernels(settings, precision, mesh.device)
     manifest = _read_manifest(job, mesh)

@@ -1,0 +1,33 @@
+#!/bin/sh
+# Installs fractalbench into an image; apptainer.def and the Dockerfile both run this.
+# Usage: install.sh SOURCE TORCH TORCH_INDEX
+set -eu
+source=$1 torch=$2 torch_index=$3
+prefix=/opt/fractalbench
+
+# A site's proxy, certificates or local wheels, bound here for the build only.
+if [ -f /mnt/build.env ]; then . /mnt/build.env; fi
+
+# torch.compile needs a compiler and Python's headers when it runs.
+export DEBIAN_FRONTEND=noninteractive
+apt-get update -qq
+apt-get install -y -qq --no-install-recommends ca-certificates g++ python3 python3-dev python3-venv
+
+# Not in /tmp, which Apptainer shares with the host while it builds.
+work=/opt/fractalbench-build
+mkdir "$work"
+export TMPDIR="$work" PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+for name in pyproject.toml constraints.txt README.md reference harness rules; do
+    cp -r "$source/$name" "$work/"
+done
+python3 -m venv "$prefix"
+if [ "$torch_index" != default ]; then
+    "$prefix/bin/pip" install --quiet --index-url "$torch_index" "$(grep '^torch==' "$work/constraints.txt")"
+fi
+"$prefix/bin/pip" install --quiet --constraint "$work/constraints.txt" "$work[mpich]"
+"$prefix/bin/python" -I "$source/containers/describe.py" "$torch" > "$prefix/image.json"
+ln -s "$prefix/bin/harness" /usr/local/bin/harness
+
+chmod -R a+rX "$prefix"
+apt-get clean
+rm -rf "$work" /var/lib/apt/lists/*

@@ -1,0 +1,1 @@
+"""The health check: what the ranks measure, and what that means."""

@@ -1,0 +1,23 @@
+"""The harness's own jobs, `stage` and `probe`, which follow the reference's protocol."""
+
+import sys
+
+from fractalbench.reference.__main__ import main
+from fractalbench.reference.job import Job, Outcome
+from fractalbench.reference.parallel.ranks import Rank
+from fractalbench.reference.parallel.watchdog import Watchdog
+from fractalbench.reference.progress import Progress
+
+
+def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
+    if action == "stage":
+        from fractalbench.harness.staging import stage
+
+        return stage(job, rank, watchdog, progress)
+    from fractalbench.harness.doctor.probe import probe
+
+    return probe(job, rank, watchdog, progress)
+
+
+if __name__ == "__main__":
+    sys.exit(main(["stage", "probe"], perform))

@@ -1,0 +1,37 @@
+"""A private, node-local home for the caches of compilers and libraries.
+
+The real home may be read-only, missing, or a network file system that thousands of ranks would fight over.
+"""
+
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+VARIABLES = (
+    *("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"),
+    *("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "CUDA_CACHE_PATH"),
+)
+
+
+def _private_folder() -> Path:
+    for base in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/dev/shm")):
+        with suppress(OSError):
+            folder = Path(base, f"fractalbench-{os.getuid()}")
+            folder.mkdir(mode=0o700, exist_ok=True)
+            # Caches hold code, so a folder that somebody else made or can write to will not do.
+            state = folder.lstat()
+            mine = stat.S_ISDIR(state.st_mode) and state.st_uid == os.getuid() and not state.st_mode & 0o077
+            if mine and os.access(folder, os.W_OK):
+                return folder
+    return Path(tempfile.mkdtemp(prefix="fractalbench-"))
+
+
+def redirect() -> None:
+    """Call before those libraries are imported. A variable that is already set is kept."""
+    if unset := [name for name in VARIABLES if name not in os.environ]:
+        folder = _private_folder()
+        for name in unset:
+            (folder / name.lower()).mkdir(exist_ok=True)
+            os.environ[name] = str(folder / name.lower())

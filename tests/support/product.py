@@ -1,0 +1,110 @@
+"""Using the product from outside, as a user does."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+HARNESS = str(BIN / "harness")
+MPIEXEC = str(BIN / "mpiexec")
+ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+
+
+def environment(**more):
+    return os.environ | ENVIRONMENT | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | more
+
+
+def run(*words, cwd, env=None, status=0):
+    """Standard error is merged into the returned text. A `status` of None accepts any."""
+    done = subprocess.run(
+        [str(word) for word in words],
+        cwd=cwd,
+        env=environment(**(env or {})),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    assert status in (None, done.returncode), f"exit status {done.returncode}\n{done.stdout}"
+    return done.stdout
+
+
+def harness(*words, **options):
+    output = run(HARNESS, *words, **options)
+    assert "Traceback" not in output, output
+    return output
+
+
+def start(*words, cwd, env=None):
+    return subprocess.Popen(
+        [str(word) for word in words],
+        cwd=cwd,
+        env=environment(**(env or {})),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return found
+
+
+def write_system(folder, system=None, **sections):
+    content = {
+        "submitter": "local",
+        "problem": "tiny",
+        "system": {"name": "box", "device": "cpu"} | (system or {}),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "system.yml").write_text(yaml.safe_dump(content | sections, sort_keys=False))
+    return folder / "system.yml"
+
+
+def result_in(folder):
+    return folder / "results/local/results/box/tiny"
+
+
+def summary_of(result):
+    return json.loads((result / "summary.json").read_text())
+
+
+def records(log):
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [json.loads(line.removeprefix(":::MLLOG ")) for line in lines]
+
+
+def logged(log, key):
+    return [record["value"] for record in records(log) if record["key"] == key]
+
+
+def statistics(run_folder):
+    """train_stats.csv, as text and without its times."""
+    with open(run_folder / "train_stats.csv", newline="") as file:
+        rows = list(csv.DictReader(file))
+    return [
+        {key: text for key, text in row.items() if not key.endswith(("duration", "time"))} for row in rows
+    ]
+
+
+def processes_in(folder):
+    """Living processes whose command names the folder."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "status"])
+        if str(folder) in " ".join(process.info["cmdline"] or ()) and process.info["status"] != "zombie"
+    ]
