@@ -1,2 +1,2 @@
 # The digest of the reference in each release.
-- "12598f6e84e12333aa1ae8ff35499fee88d037d991755a5a51b64e47883ae6e9"
+- "ef6af365e3690e6ffa05fbee324a95899bac61dd4a54944b469049e68a6cad8d"

@@ -1,7 +1,7 @@
 """GroupNorm with statistics over the whole sample, however it is sharded.
 
-Variances are sums of squared deviations, never a difference of squares. Shards exchange their own count, mean
-and sum, and each merges them in the same order, so all get the same bits.
+Variances are means of squared deviations, never a difference of squares. Shards exchange their own mean,
+variance and count, and each merges them in the same order, so all get the same bits.
 """
 
 from typing import Any
@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fractalbench.reference.parallel import passes
 from fractalbench.reference.parallel.mesh import Mesh, mesh_of
-
-_SPACE = (2, 3, 4)
 
 
 @torch.library.custom_op("fractalbench::stack_shards", mutates_args=())
@@ -24,21 +23,15 @@ def _(tensor: Tensor, handle: int, shards: int) -> Tensor:
     return tensor.new_empty((shards, *tensor.shape))
 
 
-def _of_all_shards(parts: list[Tensor], handle: int, shards: int) -> tuple[Tensor, ...]:
-    """Each (N, groups) part becomes (shards, N, groups), in one message."""
+def _of_all_shards(parts: list[Tensor], handle: int, shards: int) -> Tensor:
+    """(N, C) parts become (shards, parts, N, C), in one message."""
     stacked = torch.stack(parts)
-    return (_stack_shards(stacked, handle, shards) if shards > 1 else stacked[None]).unbind(1)
-
-
-def _by_group(per_channel: Tensor, groups: int) -> Tensor:
-    """(N, C) summed to (N, groups)."""
-    return per_channel.unflatten(1, (groups, -1)).sum(2)
+    return _stack_shards(stacked, handle, shards) if shards > 1 else stacked[None]
 
 
 def _by_channel(per_group: Tensor, channels: int) -> Tensor:
-    """(N, groups) spread to (N, C, 1, 1, 1)."""
-    spread = per_group[:, :, None].expand(-1, -1, channels // per_group.shape[1])
-    return spread.reshape(-1, channels, 1, 1, 1)
+    """(N, groups) spread to (N, C)."""
+    return per_group[:, :, None].expand(-1, -1, channels // per_group.shape[1]).flatten(1)
 
 
 class _Normalise(torch.autograd.Function):
@@ -46,42 +39,32 @@ class _Normalise(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, handle: int, shards: int
     ) -> Tensor:
-        channels, count = x.shape[1], x[0].numel() // groups
-        own_mean = _by_group(x.sum(_SPACE, dtype=weight.dtype), groups) / count
-        centred = x - _by_channel(own_mean, channels)
-        own_squares = _by_group((centred * centred).sum(_SPACE), groups)
-
-        parts = [torch.full_like(own_mean, count), own_mean, own_squares]
-        counts, means, squares = _of_all_shards(parts, handle, shards)
-        total = counts.sum(0)
-        mean = (counts / total * means).sum(0)
-        variance = (squares + counts * (means - mean).square()).sum(0) / total
-        inverse_deviation = torch.rsqrt(variance + eps)
-
-        scale = _by_channel(inverse_deviation, channels) * weight.view(-1, 1, 1, 1)
-        shift = bias.view(-1, 1, 1, 1) + _by_channel(own_mean - mean, channels) * scale
-        ctx.save_for_backward(x, weight, mean, inverse_deviation, total)
+        channels, own = x.shape[1], list(passes.moments(x, weight.dtype))
+        parts = _of_all_shards([*own, torch.full_like(own[0], x[0, 0].numel())], handle, shards)
+        means, variances, counts = parts.unflatten(3, (groups, -1)).unbind(1)
+        total = counts.sum((0, 3), keepdim=True)
+        shares = counts / total
+        mean = (shares * means).sum((0, 3), keepdim=True)
+        variance = (shares * (variances + (means - mean).square())).sum((0, 3))
+        mean, inverse = (
+            _by_channel(mean[0, :, :, 0], channels),
+            _by_channel((variance + eps).rsqrt(), channels),
+        )
+        ctx.save_for_backward(x, weight, mean, inverse, total)
         ctx.handle, ctx.shards = handle, shards
-        y = centred.mul_(scale).add_(shift)
-        return y if y.dtype == x.dtype else y.to(x.dtype)
+        return passes.rescale(x, mean, inverse * weight, bias.expand_as(mean))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, mean, inverse_deviation, total = ctx.saved_tensors
-        channels, groups = x.shape[1], mean.shape[1]
-        inverse = _by_channel(inverse_deviation, channels)
-        centred = x - _by_channel(mean, channels)
-        to_bias = gradient.sum(_SPACE, dtype=weight.dtype)
-        to_weight = (gradient * centred).sum(_SPACE) * inverse.flatten(1)
-
-        parts = [_by_group(to_bias * weight, groups), _by_group(to_weight * weight, groups)]
-        through_mean, through_variance = (
-            _by_channel(part.sum(0) / total, channels) * inverse
-            for part in _of_all_shards(parts, ctx.handle, ctx.shards)
-        )
-        to_x = centred.mul_(-through_variance * inverse).sub_(through_mean)
-        to_x.addcmul_(gradient, inverse * weight.view(-1, 1, 1, 1))
-        return to_x.to(x.dtype), to_weight.sum(0), to_bias.sum(0), None, None, None, None
+        x, weight, mean, inverse, total = ctx.saved_tensors
+        gradient = gradient.contiguous(memory_format=torch.channels_last_3d)
+        to_bias, to_weight = passes.gradient_sums(gradient, x, mean)
+        to_weight, scale = to_weight * inverse, inverse * weight
+        parts = _of_all_shards([to_bias * scale, to_weight * scale * inverse], ctx.handle, ctx.shards)
+        by_group = parts.unflatten(3, (total.shape[2], -1)).sum((0, 4)) / total[..., 0]
+        offset, slope = (_by_channel(part, x.shape[1]) for part in by_group)
+        to_x = passes.input_gradient(gradient, x, mean, scale, offset, slope)
+        return to_x, to_weight.sum(0), to_bias.sum(0), None, None, None, None
 
 
 class MeshGroupNorm(nn.Module):

@@ -5,7 +5,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,8 @@ ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 
 
 def environment(**more):
+    if "PYTHONPATH" in more and "PYTHONPATH" in os.environ:
+        more["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
     return os.environ | ENVIRONMENT | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | more
 
 
@@ -107,4 +111,33 @@ def processes_in(folder):
         process
         for process in psutil.process_iter(["cmdline", "status"])
         if str(folder) in " ".join(process.info["cmdline"] or ()) and process.info["status"] != "zombie"
+    ]
+
+
+def run_ranks(*words, ranks, cwd, env=lambda rank: {}):
+    """A copy for each rank, with torchrun's variables. Returns the output of rank 0."""
+    with ExitStack() as stack:
+        consoles = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(ranks)]
+        children = []
+        for rank, console in enumerate(consoles):
+            place = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks)}
+            options = {
+                "cwd": cwd,
+                "env": environment(**place, **env(rank)),
+                "stdout": console,
+                "stderr": console,
+            }
+            children.append(stack.enter_context(subprocess.Popen([str(word) for word in words], **options)))
+            stack.callback(children[-1].kill)
+        wait_for(lambda: None not in (ends := [child.poll() for child in children]) or any(ends), seconds=550)
+        outputs = [console.read() for console in consoles if console.seek(0) == 0]
+        assert not any(child.poll() for child in children), "\n".join(outputs)
+    return outputs[0]
+
+
+def flags(settings):
+    return [
+        str(word)
+        for key, value in settings.items()
+        for word in (f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
     ]

@@ -1,0 +1,43 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support import product  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA or ROCm device")
+
+
+@pytest.fixture(scope="session")
+def datasets(tmp_path_factory):
+    """Shared by the tests that only read a data set."""
+    return tmp_path_factory.mktemp("datasets")
+
+
+@pytest.fixture(scope="session")
+def campaign(tmp_path_factory):
+    """A folder in which the checkout's own system.yml has been run, and what that printed. Not to be changed."""
+    folder = tmp_path_factory.mktemp("campaign")
+    text = (product.ROOT / "system.yml").read_text()
+    (folder / "system.yml").write_text(
+        text.replace("this-machine", "box").replace("device: auto", "device: cpu")
+    )
+    return folder, product.harness("run", "system.yml", cwd=folder)
+
+
+@pytest.fixture
+def result(campaign, tmp_path):
+    """A copy of that real, passing result."""
+    shutil.copytree(campaign[0] / "results", tmp_path / "results", ignore=shutil.ignore_patterns("figures"))
+    return product.result_in(tmp_path)
