@@ -4,13 +4,14 @@ import os
 import shlex
 import shutil
 import subprocess
+from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from fractalbench.harness import console
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import commands, container, slurm
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.results import ResultFolder
 from fractalbench.reference import atomic
 from fractalbench.reference.errors import RunError
 
@@ -20,14 +21,34 @@ def is_needed(system: System) -> bool:
     return system.launcher.kind == "slurm" and (container.is_inside() or "SLURM_JOB_ID" not in os.environ)
 
 
-def write_script(system: System, site: Site, source: Path, results: Path, folder: ResultFolder) -> Path:
-    work = folder.work.absolute()
+def _run_words(system: System, work: Path, arguments: Namespace) -> list[str]:
+    options = {
+        "--results": arguments.results.absolute(),
+        # Each point of a study is a job of its own size.
+        "--point": system.layout.ranks if system.study else None,
+        "--min-fom": arguments.min_fom,
+        "--baseline": arguments.baseline and arguments.baseline.absolute(),
+        "--tolerance": None if arguments.tolerance is None else f"{arguments.tolerance}%",
+    }
+    return [
+        "run",
+        str(work / "system.yml"),
+        *(f"{name}={value}" for name, value in options.items() if value is not None),
+    ]
+
+
+def write_script(system: System, site: Site, arguments: Namespace) -> Path:
+    work = system.result(arguments.results).work.absolute()
     work.mkdir(parents=True, exist_ok=True)
     # A copy, so that an edit made while the job waits in the queue changes nothing.
-    atomic.write_bytes(work / "system.yml", source.read_bytes(), private=True)
+    atomic.write_bytes(work / "system.yml", arguments.system.read_bytes(), private=True)
     site.make_folders()
-    run = ["run", str(work / "system.yml"), "--results", str(results.absolute())]
-    harness = site.contained([*site.module("fractalbench.harness"), *run])
+    run, baseline = _run_words(system, work, arguments), arguments.baseline
+    # The check of a baseline reads its submitter's folder too.
+    seen = (baseline.absolute(), *baseline.absolute().parents[2:3]) if baseline else ()
+    harness = replace(site, folders=(*site.folders, *seen)).contained(
+        [*site.module("fractalbench.harness"), *run]
+    )
     shape = (system.nodes, system.ranks_per_node)
     (step,) = commands.commands(site.launcher, site.shim(), *shape, None)
     script = slurm.batch_script(system.launcher, shape, Path.cwd(), work, harness, step.words)

@@ -19,9 +19,11 @@ import yaml
 from fractalbench import rules
 from fractalbench.harness.compliance import files
 from fractalbench.harness.compliance.mllog import Log, read_log
+from fractalbench.harness.compliance.run import read_run
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import container
+from fractalbench.harness.launch.shim import Power
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.results import ResultFolder
 from fractalbench.harness.staging import TARGET_VARIABLE
@@ -63,6 +65,7 @@ def _choices(system: System) -> dict[str, Any]:
     published |= {"container": container.identity(system.container) or {}, "stage_dir": str(system.stage_dir)}
     published["system"] = {key: system.description[key] for key in ("nodes", "ranks_per_node", "status")}
     published["run"] |= {key: str(getattr(system.places, key)) for key in ("dataset_dir", "checkpoint_dir")}
+    published |= {"study": system.study or {}, "power": {"command": system.power_command}}
     code: dict[str, Any] = {"reference": provenance.reference_digest()}
     if vendor := system.implementation:
         try:
@@ -76,10 +79,8 @@ def _choices(system: System) -> dict[str, Any]:
     return choices
 
 
-def set_aside(folder: ResultFolder) -> Path | None:
+def set_aside(folder: ResultFolder) -> Path:
     """Moves a campaign out of the way, whole."""
-    if not folder.path.exists():
-        return None
     target = folder.earlier(f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}")
     target.parent.mkdir(parents=True, exist_ok=True)
     return folder.path.rename(target)
@@ -176,7 +177,21 @@ class Campaign:
             return Task("staging", "stage", job, job.work_dir / "console.txt", env=target)
         job = dataclasses.replace(self._job(run, "train"), dataset=system.training_data)
         program = system.implementation.command if system.implementation else ()
-        return Task(f"run {run}", "train", job, self.folder.console(run), program)
+        power = (
+            Power(system.power_command, self.folder.power(run).absolute()) if system.power_command else None
+        )
+        return Task(f"run {run}", "train", job, self.folder.console(run), program, power=power)
+
+    def prediction_task(self) -> Task | None:
+        """For the picture in the report, once the runs are over."""
+        run = next((run for run in range(rules.RUNS) if read_run(self.log(run)).succeeded), None)
+        if run is None:
+            return None
+        self._state.jobs += 1
+        self._save()
+        job = self._job(run, "predict")
+        job = dataclasses.replace(job, settings=dataclasses.replace(job.settings, torch_compile=False))
+        return Task("picture", "predict", job, job.work_dir / "console.txt")
 
     def record(self, task: Task, outcome: Outcome) -> None:
         # Not kept on disk, and only for one job: the next may land on other nodes.
@@ -231,6 +246,7 @@ class Campaign:
             "run": run,
             "previous_log_digest": self.log(run - 1).digest() if run else None,
             "container": image or None,
+            "study": system.study,
             "staged": system.stage_dir is not None,
             "implementation": vendor.name if vendor else "reference",
         } | ({"implementation_digest": self._state.choices["implementation.source"]} if vendor else {})

@@ -3,9 +3,11 @@
 import argparse
 import importlib
 import io
+import math
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fractalbench import rules
@@ -24,6 +26,28 @@ exit status:
 
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number, such as 1500 or 1.5e3")
+
+
+def _per_cent(text: str) -> float:
+    # 0.05 might be meant as a fraction, so the sign is needed.
+    with suppress(ValueError):
+        if text.endswith("%") and 0 <= float(text[:-1]) < 100:
+            return float(text[:-1])
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage below 100, such as 5%")
+
+
+def _add_acceptance(command: argparse.ArgumentParser) -> None:
+    flags = command.add_argument_group("acceptance testing")
+    flags.add_argument("--min-fom", type=_positive, metavar="FOM", help="exit with 1 below this FOM")
+    flags.add_argument("--baseline", type=_path, metavar="RESULT_DIR", help="or below this earlier result's")
+    flags.add_argument("--tolerance", type=_per_cent, metavar="N%", help="by more than this; default: 5%%")
 
 
 def _add_settings(command: argparse.ArgumentParser) -> None:
@@ -70,6 +94,8 @@ def parser() -> argparse.ArgumentParser:
     run = with_system(command("run", "train every seed to the target, then score and check the result"))
     run.add_argument("--dry-run", action="store_true", help="print the plan and stop")
     run.add_argument("--new", action="store_true", help="move an earlier campaign aside and measure afresh")
+    run.add_argument("--point", type=int, metavar="RANKS", help="run only this point of a study")
+    _add_acceptance(run)
     run.add_argument("--relay", help=argparse.SUPPRESS)  # Given by the batch script.
     with_system(command("validate", "check a system file and print the plan"))
     doctor = command("doctor", "check the machine's health through the real launcher and container")
@@ -83,6 +109,10 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "check logs, results or a tree of submissions against the rules")
     check.add_argument("paths", type=_path, nargs="+", metavar="PATH")
     check.add_argument("--format", choices=["text", "json", "junit"], default="text")
+    _add_acceptance(check)
+    report = command("report", "rank a tree of results, and plot its scaling studies")
+    report.add_argument("paths", type=_path, nargs="+", metavar="PATH")
+    report.add_argument("--out", type=_path, default=Path("report"), metavar="DIR", help="default: report")
     audit = command("audit", "re-derive a result's claims with the reference")
     audit.add_argument("result", type=_path, metavar="RESULT_DIR")
     audit.add_argument(

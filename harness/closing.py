@@ -8,14 +8,20 @@ from typing import Any
 from fractalbench import rules
 from fractalbench.harness import console, description
 from fractalbench.harness.campaign import Campaign
-from fractalbench.harness.compliance.checker import check_result
+from fractalbench.harness.compliance.acceptance import Acceptance
+from fractalbench.harness.compliance.checker import Verdict, check_result
 from fractalbench.harness.compliance.formats import finding_text
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
-from fractalbench.harness.report.figures import draw_run_safely
+from fractalbench.harness.launch.site import Site
+from fractalbench.harness.launch.supervisor import launch
+from fractalbench.harness.report import pages, plots, tables
+from fractalbench.harness.report.figures import draw_run_safely, save
 from fractalbench.harness.results import ResultFolder
-from fractalbench.harness.text import counted
+from fractalbench.harness.text import figure
 from fractalbench.reference import atomic
+from fractalbench.reference.errors import describe
+from fractalbench.reference.stop import StopRequest
 
 
 def _shared_description(folder: ResultFolder) -> dict[str, Any]:
@@ -41,6 +47,18 @@ def require_own_description(system: System, folder: ResultFolder) -> None:
             raise refusal([Fault(system.place("label", "name"), message)])
 
 
+def draw_prediction(campaign: Campaign, site: Site, stop: StopRequest) -> None:
+    """No picture is worth a result, so any failure is only a warning."""
+    try:
+        if task := campaign.prediction_task():
+            with console.following(task.title) as listener:
+                outcome = launch(task, site, listener, stop)
+            if outcome.status == "success":
+                save(plots.prediction(outcome.measured), campaign.folder.prediction)
+    except Exception as error:
+        console.warn(f"the prediction was not drawn: {describe(error)}")
+
+
 def _publish(campaign: Campaign) -> None:
     folder, declared = campaign.folder, campaign.system.description
     campaign.publish_inputs()
@@ -62,62 +80,35 @@ def _publish(campaign: Campaign) -> None:
         atomic.remove_abandoned(path)
 
 
-def _score_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
-    if summary["fom"] is None:
-        return [("FOM", "none: more than one run failed")]
-    low, high = summary["fom_interval"]
-    time = f"{summary['time_to_train_s']:.3f} s, spread {summary['spread']:.1%}"
-    if summary["time_to_train_s"] != summary["measured_time_s"]:
-        time += f" (measured {summary['measured_time_s']:.3f} s, scaled to the reference's epochs)"
-    rows = [
-        ("time to train", time),
-        ("epochs", f"{summary['epochs']:.2f}, convergence {summary['convergence']}"),
-    ]
-    if summary["step_time_s"]:
-        rows.append(
-            ("step", f"{1000 * summary['step_time_s']:.1f} ms, {summary['voxels_per_s']:.3g} voxels/s")
-        )
-    if (slowest := summary["slowest_rank"]) and summary["layout"]["ranks"] > 1:
-        rows.append(
-            (
-                "slowest rank",
-                f"{slowest['rank']} on {slowest['host']}, {slowest['excess']:+.1%} on the median",
-            )
-        )
-    interval = f"95% interval {low:.6g} to {f'{high:.6g}' if high else 'unbounded'}"
-    unfit = ", NOT FIT TO SUBMIT" if summary["unfit_to_submit"] else ""
-    return [*rows, ("FOM", f"{summary['fom']:.6g} 1/Ms ({interval}){unfit}")]
-
-
-def _show(summary: Mapping[str, Any]) -> None:
-    console.say()
-    console.say_table(
-        ("run", "seed", "status", "epochs", "Dice", "time (s)"),
-        (
-            (
-                str(number),
-                str(run["seed"]),
-                run["status"]
-                + (f", in {counted(run['segments'], 'segment')}" if run["segments"] > 1 else ""),
-                str(run["epochs"]),
-                "" if run["dice"] is None else f"{run['dice']:.4f}",
-                f"{run['time_to_train_s']:.3f}",
-            )
-            for number, run in enumerate(summary["runs"])
-        ),
+def _write_page(campaign: Campaign, verdict: Verdict) -> None:
+    folder, described = (
+        campaign.folder,
+        description.describe(campaign.system.description, verdict.runs[0].values),
     )
-    console.say()
+    try:
+        atomic.write_bytes(folder.report, pages.result_page(verdict, described, folder.prediction))
+    except Exception as error:
+        console.warn(f"{folder.report} was not written: {describe(error)}")
 
 
-def close(campaign: Campaign) -> int:
-    """Judges the result as a reviewer would, from its files. Returns the exit status."""
+def _fom(summary: Mapping[str, Any]) -> str:
+    if summary["fom"] is None:
+        return "none: more than one run failed"
+    unfit = ", NOT FIT TO SUBMIT" if summary["unfit_to_submit"] else ""
+    return f"{figure(summary['fom'])} 1/Ms ({tables.interval(summary)}){unfit}"
+
+
+def close(campaign: Campaign, acceptance: Acceptance) -> Verdict:
+    """Judges the result as a reviewer would, from its files."""
     _publish(campaign)
     verdict = check_result(campaign.folder.path)
     if verdict.summary:
-        _show(verdict.summary)
+        _write_page(campaign, verdict)
+        console.say_titled_table("", tables.RUNS, tables.run_rows(verdict.summary))
+    acceptance.judge(verdict)
     for finding in verdict.findings:
         console.say(finding_text(finding))
     console.say_rows([("check", f"{'passed' if verdict.passed else 'FAILED'}: {campaign.folder.path}")])
     if verdict.summary:
-        console.say_rows(_score_rows(verdict.summary))
-    return 0 if verdict.passed else 1
+        console.say_rows([*tables.facts(verdict.summary), ("FOM", _fom(verdict.summary))])
+    return verdict

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich import box, progress
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fractalbench.harness.launch.supervisor import Listener
@@ -31,10 +31,18 @@ def say_rows(rows: Iterable[tuple[str, str]]) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    # On a narrow terminal a cell folds, since a number cut short would be another number.
+    columns = (Column(name, overflow="fold") for name in header)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    Console(width=None if sys.stdout.isatty() else 400).print(table)
+
+
+def say_titled_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    say(title)
+    say_table(header, rows)
+    say()
 
 
 @contextmanager

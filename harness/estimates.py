@@ -32,6 +32,21 @@ def parameters(settings: Settings) -> int:
     return encoder + decoder + (widths[0] + 1) * settings.classes
 
 
+def flops(settings: Settings) -> int:
+    """Of the convolutions for one sample, forward and backward, with two for a multiply-add."""
+    widths, voxels = (
+        [settings.unet_base_width << level for level in range(settings.levels + 1)],
+        settings.edge**3,
+    )
+    products = voxels * widths[0] * settings.classes
+    for level, (inputs, width) in enumerate(zip([3, *widths], widths, strict=False)):
+        # The decoder's block, and the transposed convolution before it.
+        decoder = (27 * 3 + 2) * width * width if level < settings.levels else 0
+        products += voxels // 8**level * (27 * (inputs + width) * width + decoder)
+    # The backward pass is two more of each, but the image needs no gradient.
+    return 2 * (3 * products - voxels * 27 * 3 * widths[0])
+
+
 def dataset_bytes(settings: Settings) -> int:
     # Points that share a voxel are stored once, and these fractals fill far less than a plane.
     points = settings.n_fracts_per_vol * min(settings.points_per_instance, settings.edge**2 // 8)

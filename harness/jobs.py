@@ -1,4 +1,4 @@
-"""The harness's own jobs, `stage` and `probe`, which follow the reference's protocol."""
+"""The harness's own jobs, `stage`, `predict` and `probe`, which follow the reference's protocol."""
 
 import sys
 
@@ -14,10 +14,14 @@ def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Pro
         from fractalbench.harness.staging import stage
 
         return stage(job, rank, watchdog, progress)
+    if action == "predict":
+        from fractalbench.harness.report.prediction import predict
+
+        return predict(job, rank, watchdog)
     from fractalbench.harness.doctor.probe import probe
 
     return probe(job, rank, watchdog, progress)
 
 
 if __name__ == "__main__":
-    sys.exit(main(["stage", "probe"], perform))
+    sys.exit(main(["stage", "predict", "probe"], perform))

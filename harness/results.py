@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 LOG_NAME = re.compile(r"result_(\d{1,9})\.txt")
+POWER_NAME = re.compile(r"node_\d{1,10}\.txt")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,18 @@ class ResultFolder:
 
     def weights(self, run: int) -> Path:
         return self.path / "weights" / f"run_{run}.safetensors"
+
+    def power(self, run: int) -> Path:
+        """The folder of a run's power records. Each node's file has the number of its first rank."""
+        return self.path / "power" / f"result_{run}"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def prediction(self) -> Path:
+        return self.path / "prediction.png"
 
     @property
     def summary(self) -> Path:

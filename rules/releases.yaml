@@ -1,2 +1,2 @@
 # The digest of the reference in each release.
-- "ef6af365e3690e6ffa05fbee324a95899bac61dd4a54944b469049e68a6cad8d"
+- "37910ffb45fec400518a40d1c8d72239fc792644d5678a6ef5ef3b99185bab09"

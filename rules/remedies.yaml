@@ -25,6 +25,7 @@ DIV-3: Log the layout that ran, and keep the global batch within the limit.
 DATA-1: Delete the data set, let the harness generate it, and run again.
 CODE-1: Use a released reference, or declare the edited one as an implementation.
 CODE-2: Put the exact source that ran in the submitter's code folder.
+POWER-1: Mend the meter on every node, and measure afresh.
 SUB-1: Give a log, or plain folders that hold results.
 SUB-2: Keep the folders as the harness named them.
 SUB-3: Correct the system file and run the harness again, which rewrites the description.
@@ -34,3 +35,4 @@ AUDIT-1: Submit the weights that the run saved.
 AUDIT-2: Compute the metric as the reference does, on the weights that are submitted.
 AUDIT-3: Use the reference's network, initial weights, loss and sample order.
 AUDIT-4: Train from the initial weights all the way to the target.
+ACCEPT-1: If speed moved, run `harness doctor`; if epochs did, compare the batch size and the precision.

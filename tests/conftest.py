@@ -27,7 +27,7 @@ def datasets(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def campaign(tmp_path_factory):
-    """A folder in which the checkout's own system.yml has been run, and what that printed. Not to be changed."""
+    """A folder in which the checkout's system.yml has been run, and what that printed. Read only."""
     folder = tmp_path_factory.mktemp("campaign")
     text = (product.ROOT / "system.yml").read_text()
     (folder / "system.yml").write_text(

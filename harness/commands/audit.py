@@ -21,7 +21,8 @@ from fractalbench.harness.compliance.formats import finding_text
 from fractalbench.harness.compliance.mllog import read_log
 from fractalbench.harness.compliance.run import Run, read_run
 from fractalbench.harness.config import settings as config
-from fractalbench.harness.config.system import System, parse_system, read_system
+from fractalbench.harness.config.reading import parse_systems, read_systems
+from fractalbench.harness.config.system import System
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.results import ResultFolder
 from fractalbench.reference.errors import BenchmarkError, InputError
@@ -134,9 +135,12 @@ def _audit(arguments: Namespace, reviewer: System | None) -> list[Finding]:
     if missing := [path for run in successes if not (path := folder.weights(run.values["run"])).exists()]:
         raise NotAuditedError(f"{missing[0]} is missing. Ask the submitter for the weights.")
 
-    reviewer = reviewer or parse_system(
-        f"{{submitter: reviewer, problem: {verdict.summary['problem']}, system: {{name: here}}}}",
-        "this machine",
+    reviewer = (
+        reviewer
+        or parse_systems(
+            f"{{submitter: reviewer, problem: {verdict.summary['problem']}, system: {{name: here}}}}",
+            "this machine",
+        )[0]
     )
     if batch.is_needed(reviewer):
         raise InputError(
@@ -160,7 +164,7 @@ def main(arguments: Namespace) -> int:
     if not arguments.result.is_dir():
         raise InputError(f"{arguments.result} is not a folder. Name the folder that holds the five logs.")
     try:
-        findings = _audit(arguments, read_system(arguments.system) if arguments.system else None)
+        findings = _audit(arguments, read_systems(arguments.system)[-1] if arguments.system else None)
     except NotAuditedError as error:
         console.say(f"NOT AUDITED {arguments.result}: {error}")
         return error.status

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fractalbench.harness import batch, console, plan, unscored
 from fractalbench.harness.config.faults import refusal
-from fractalbench.harness.config.system import read_system
+from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.doctor.verdicts import Measured, Verdict, cpu_list, judge
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.reference.errors import InputError, RunError
@@ -30,7 +30,7 @@ def _list_ranks(ranks: Measured) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    system = read_system(arguments.system)
+    system = read_systems(arguments.system)[-1]
     if faults := list(plan.missing_software(system)):
         raise refusal(faults)
     if batch.is_needed(system):

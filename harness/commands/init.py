@@ -13,8 +13,8 @@ from typing import Any
 from fractalbench import rules
 from fractalbench.harness import console, description
 from fractalbench.harness.compliance import files
+from fractalbench.harness.config.reading import parse_systems
 from fractalbench.harness.config.settings import resolve
-from fractalbench.harness.config.system import parse_system
 from fractalbench.reference import atomic, machine
 from fractalbench.reference.errors import InputError
 
@@ -133,7 +133,7 @@ def main(arguments: Namespace) -> int:
     atomic.write_bytes(path, text.encode())
     console.say(f"Wrote {path}.")
     try:
-        parse_system(text, str(path))
+        parse_systems(text, str(path))
     except InputError as error:
         console.warn(f"it needs your attention:\n{error}")
     return 0

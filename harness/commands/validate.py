@@ -1,26 +1,29 @@
 """`harness validate`: the schema, the division's rules and the fit to the machine. Writes nothing."""
 
 from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
 
 from fractalbench.harness import console
 from fractalbench.harness.config.faults import refusal
-from fractalbench.harness.config.system import System, read_system
+from fractalbench.harness.config.reading import read_systems
+from fractalbench.harness.config.system import System
 from fractalbench.harness.plan import make_plan
-from fractalbench.harness.results import ResultFolder
 
 
-def validate(arguments: Namespace, *, starting_here: bool) -> tuple[System, ResultFolder]:
-    system = read_system(arguments.system)
-    folder = ResultFolder.of(arguments.results, system.submitter, system.folder_name, system.problem.name)
-    plan = make_plan(system, folder.path, starting_here=starting_here)
-    console.say_rows(plan.rows)
-    for warning in plan.warnings:
+def validate(systems: Sequence[System], results: Path, *, starting_here: bool) -> None:
+    """Of a study's later points, only the rows that differ from the first are shown."""
+    plans = [make_plan(one, one.result(results).path, starting_here=starting_here) for one in systems]
+    console.say_rows(plans[0].rows)
+    for plan in plans[1:]:
+        console.say()
+        console.say_rows(row for row in plan.rows if row not in plans[0].rows)
+    for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
         console.warn(warning)
-    if plan.faults:
-        raise refusal(plan.faults)
-    return system, folder
+    if faults := [fault for plan in plans for fault in plan.faults]:
+        raise refusal(faults)
 
 
 def main(arguments: Namespace) -> int:
-    validate(arguments, starting_here=False)
+    validate(read_systems(arguments.system), arguments.results, starting_here=False)
     return 0

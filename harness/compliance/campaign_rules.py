@@ -14,7 +14,7 @@ _CLOCK_SKEW_MS = 1000
 _SHARED = (
     *("submission_org", "submission_division", "submission_status", "submission_platform", "problem"),
     *("implementation", "implementation_digest", "reference_digest", "software", "container", "staged"),
-    *("global_batch_size", "number_of_nodes", "number_of_ranks", "accelerators_per_node"),
+    *("global_batch_size", "number_of_nodes", "number_of_ranks", "accelerators_per_node", "study"),
 )
 
 

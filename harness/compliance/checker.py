@@ -13,11 +13,13 @@ from fractalbench.harness.compliance.campaign_rules import check_campaign
 from fractalbench.harness.compliance.findings import Finding
 from fractalbench.harness.compliance.log_rules import check_run
 from fractalbench.harness.compliance.mllog import read_log
+from fractalbench.harness.compliance.power import run_energies
 from fractalbench.harness.compliance.run import Run, other_benchmark, read_run
 from fractalbench.harness.compliance.submission_rules import check_submission
 from fractalbench.harness.results import ResultFolder
 from fractalbench.harness.scoring import convergence
 from fractalbench.harness.scoring.summary import summarise
+from fractalbench.reference.errors import InputError, describe
 
 MAX_DEPTH = 16
 MAX_LOGS = 100
@@ -32,6 +34,8 @@ class Verdict:
     summary: dict[str, Any] | None = None
     """Recomputed from the logs, if they are five whole runs."""
     runs: list[Run] = field(default_factory=list)
+    is_submission: bool = False
+    """Whether it is in the layout of one, so that its description and source were checked too."""
 
     @property
     def passed(self) -> bool:
@@ -59,7 +63,7 @@ def _check_log(verdict: Verdict, path: Path, root: Path) -> None:
         verdict.add(check_run(verdict.runs[-1]))
 
 
-def _score(verdict: Verdict) -> list[dict[str, Any]]:
+def _score(verdict: Verdict, root: Path) -> list[dict[str, Any]]:
     """Returns the summaries that an honest result may hold."""
     runs = verdict.runs
     if len(runs) != rules.RUNS or not all(
@@ -67,7 +71,9 @@ def _score(verdict: Verdict) -> list[dict[str, Any]]:
     ):
         return []
     point = convergence.point_for(runs[0].problem.name, runs[0].values["global_batch_size"])
-    summary = verdict.summary = summarise(runs, point)
+    energies, notes = run_energies(runs, ResultFolder(verdict.path), root)
+    verdict.add(notes)
+    summary = verdict.summary = summarise(runs, point, energies)
     if summary["fom"] is None:
         failed = sum(not run.succeeded for run in runs)
         verdict.add([Finding("SCORE-5", verdict.path, 0, f"{failed} runs failed, so there is no score")])
@@ -75,7 +81,7 @@ def _score(verdict: Verdict) -> list[dict[str, Any]]:
         message = f"the runs took {summary['epochs']:.2f} epochs, and under {point.limit:.2f} is too fast"
         verdict.add([Finding("SCORE-6", verdict.path, 0, message)])
     # The points may have been measured after the result was made.
-    return [summary, summarise(runs, None)]
+    return [summary, summarise(runs, None, energies)]
 
 
 def check_result(path: Path, logs: Sequence[str] | None = None) -> Verdict:
@@ -83,14 +89,15 @@ def check_result(path: Path, logs: Sequence[str] | None = None) -> Verdict:
     in_layout = folder.is_in_layout and (
         folder.path.name in rules.problems() or os.path.lexists(folder.submitter_folder / "systems")
     )
+    verdict.is_submission, root = in_layout, folder.submitter_folder if in_layout else path
     names = sorted(filter(_RESULT_LOG.fullmatch, os.listdir(path)) if logs is None else logs)
     for name in names[:MAX_LOGS]:
-        _check_log(verdict, path / name, folder.submitter_folder if in_layout else path)
+        _check_log(verdict, path / name, root)
         del verdict.runs[2 * rules.RUNS :]
     verdict.runs.sort(key=lambda run: run.values.get("run", rules.RUNS))
     if verdict.runs or not names:
         verdict.add(check_campaign(verdict.runs, path))
-    summaries = _score(verdict)
+    summaries = _score(verdict, root)
     if first := next((run for run in verdict.runs if run.is_complete), None):
         verdict.add(check_submission(first, folder, in_layout, summaries))
     return verdict
@@ -112,7 +119,12 @@ def _walk(root: Path) -> Iterator[Verdict]:
             continue
         names = {entry.name for entry in entries}
         if any(map(_RESULT_LOG.fullmatch, names)) or "summary.json" in names:
-            yield check_result(folder)
+            try:
+                yield check_result(folder)
+            except Exception as error:  # Whatever one submission holds, the others are still checked.
+                yield Verdict(
+                    folder, [Finding("SUB-1", folder, 0, f"it cannot be checked: {describe(error)}")]
+                )
         for entry in entries:
             path = folder / entry.name
             if _is_apart(entry, names):
@@ -144,8 +156,10 @@ def _check_path(path: Path) -> Iterator[Verdict]:
             yield Verdict(path, [Finding("SUB-1", path, 0, "there is no log or result here")])
 
 
-def check_paths(paths: Iterable[Path]) -> list[Verdict]:
+def check_paths(paths: Sequence[Path]) -> list[Verdict]:
     """The verdicts keep no runs, so that memory does not grow with the number of results."""
+    if missing := [str(path) for path in paths if not os.path.lexists(path)]:
+        raise InputError(f"{', '.join(missing)}: no such file or folder. Check the path.")
     verdicts: dict[str, Verdict] = {}
     campaigns: dict[str, Path] = {}
     for path in paths:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.text import one_line
+from fractalbench.harness.text import figure, one_line
 
 FORMAT_VERSION = 1
 
@@ -22,7 +22,7 @@ def _headline(verdict: Verdict) -> str:
     text = f"{'PASS' if verdict.passed else 'FAIL'} {verdict.path}"
     if verdict.passed and verdict.summary:
         summary = verdict.summary
-        text += f": FOM {summary['fom']:.6g} 1/Ms, {summary['division']} division, "
+        text += f": FOM {figure(summary['fom'])} 1/Ms, {summary['division']} division, "
         text += f"convergence {summary['convergence']}"
     return one_line(text)
 
@@ -32,7 +32,7 @@ def as_text(verdicts: Sequence[Verdict]) -> str:
         line for verdict in verdicts for line in (*map(finding_text, verdict.findings), _headline(verdict))
     ]
     passed = sum(verdict.passed for verdict in verdicts)
-    return "\n".join([*lines, f"{passed} of {len(verdicts)} compliant"])
+    return "\n".join([*lines, f"{passed} of {len(verdicts)} passed"])
 
 
 def as_json(verdicts: Sequence[Verdict]) -> str:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -123,6 +124,13 @@ def _parse(line: int, text: str) -> tuple[Record, int]:
         raise ValueError("has metadata that is not an object")
     metadata = {name: value for name, value in metadata.items() if name not in ("file", "lineno")}
     return Record(line, time_ms, content["key"], content.get("value"), metadata), length
+
+
+def whole_records(file: BinaryIO) -> Iterator[Record]:
+    """Of any key, passing over what cannot be read."""
+    for line, text in _candidates(file):
+        with suppress(ValueError):
+            yield _parse(line, text)[0]
 
 
 def _read(log: Log, file: BinaryIO) -> None:

@@ -43,12 +43,18 @@ class Timeline:
     validated: list[Record] = field(default_factory=list)
     """Likewise each `eval_accuracy`."""
     last_epoch_start: Record | None = None
+    validation_seconds: float = 0
     stop: Record | None = None
     findings: list[Finding] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
         return sum(segment.milliseconds for segment in self.segments) / 1000
+
+    def elapsed(self, record: Record) -> float:
+        """The seconds on the clock at a record."""
+        *before, own = (segment for segment in self.segments if segment.start.line <= record.line)
+        return (sum(segment.milliseconds for segment in before) + record.time_ms - own.start.time_ms) / 1000
 
 
 def _position(value: Any) -> tuple[int, int] | None:
@@ -62,6 +68,7 @@ class _Replay:
         self._log, self.timeline = log, Timeline()
         self._segment: Segment | None = None
         self._epoch, self._phase, self._in_step = 1, 0, True
+        self._validating_ms = 0.0
         self._checkpoints: set[tuple[int, int]] = set()
 
     def _find(self, rule: str, record: Record, message: str) -> None:
@@ -171,6 +178,10 @@ class _Replay:
             timeline.trained.append(record)
         elif record.key == "eval_accuracy":
             timeline.validated.append(record)
+        elif record.key == "eval_start":
+            self._validating_ms = record.time_ms
+        elif expected:
+            timeline.validation_seconds += max(0, record.time_ms - self._validating_ms) / 1000
 
     def finish(self) -> None:
         for key, present in (("run_start", self.timeline.segments), ("run_stop", self.timeline.stop)):

@@ -90,13 +90,15 @@ def read_launcher(document: Document, nodes: int) -> Launcher:
     )
 
 
+def read_command(document: Document, section: str) -> tuple[str, ...]:
+    command = words_of(document, section, "command")
+    if "command" in document.values.get(section, {}) and not command:
+        document.refuse((section, "command"), "this is empty. Give a command.")
+    return command
+
+
 def read_implementation(document: Document) -> Implementation | None:
-    section, command = (
-        document.values.get("implementation", {}),
-        words_of(document, "implementation", "command"),
-    )
-    if "command" in section and not command:
-        document.refuse(("implementation", "command"), "this is empty. Give the command of one rank.")
+    section, command = document.values.get("implementation", {}), read_command(document, "implementation")
     if not command or "source" not in section:
         return None
     implementation = Implementation(command, user_path(section["source"]))

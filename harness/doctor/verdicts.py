@@ -1,6 +1,5 @@
 """From the ranks' measurements to what is healthy and what is not."""
 
-import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 from fractalbench.harness import description, estimates
 from fractalbench.harness.config.system import System
-from fractalbench.harness.text import counted, size
+from fractalbench.harness.text import counted, size, spans
 from fractalbench.reference.training.storage import RAM_DISKS
 
 Measured = Sequence[Mapping[str, Any]]
@@ -29,12 +28,7 @@ class Verdict:
 
 def cpu_list(affinity: str) -> str:
     mask = int(affinity, 16)
-    cpus = [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
-    runs = (
-        [cpu for _, cpu in run]
-        for _, run in itertools.groupby(enumerate(cpus), lambda pair: pair[1] - pair[0])
-    )
-    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return spans(cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1)
 
 
 def _who(ranks: Measured, numbers: Iterable[int]) -> str:

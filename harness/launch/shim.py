@@ -1,7 +1,8 @@
 """Stands between the launcher and each rank: `python -m fractalbench.harness.launch.shim LAUNCH.json`.
 
 A rank that is killed cannot say so, and launchers mask exit codes. The shim records how its rank ended, sets
-the rank's environment on whichever node it lands, and ends the rank if the launcher disappears.
+the rank's environment on whichever node it lands, and ends the rank if the launcher disappears. The first
+one on each node also samples the power meter.
 """
 
 import ctypes
@@ -12,8 +13,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from fractalbench.harness.launch.meter import Meter
 from fractalbench.reference import atomic
 from fractalbench.reference.errors import InputError, describe
 from fractalbench.reference.job import Job
@@ -21,12 +24,24 @@ from fractalbench.reference.parallel.failures import Failure
 from fractalbench.reference.parallel.ranks import identify
 
 _PR_SET_PDEATHSIG = 1
+_POLL_S = 0.5
 
 
-def write_launch_file(job: Job, command: Sequence[str], env: Mapping[str, str]) -> Path:
+@dataclass(frozen=True)
+class Power:
+    command: Sequence[str]
+    folder: Path
+
+
+def write_launch_file(job: Job, command: Sequence[str], env: Mapping[str, str], power: Power | None) -> Path:
     """The variables travel in a file, since they may be secret and command lines are public."""
     shape = {"ranks": job.ranks, "ranks_per_node": job.ranks_per_node}
-    content = {"command": list(command), "env": dict(env), "failures": str(job.work.failures)} | shape
+    content: dict[str, object] = {
+        "command": list(command),
+        "env": dict(env),
+        "failures": str(job.work.failures),
+    } | shape
+    content["power"] = power and {"command": list(power.command), "folder": str(power.folder)}
     atomic.write_json(job.work_dir / "launch.json", content, private=True)
     return job.work_dir / "launch.json"
 
@@ -52,17 +67,20 @@ def main(spec_path: Path) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     parent, spec = os.getppid(), json.loads(spec_path.read_bytes())
     try:
-        rank = identify(os.environ, spec["ranks"], spec["ranks_per_node"]).index
+        place = identify(os.environ, spec["ranks"], spec["ranks_per_node"])
     except InputError as error:
         print(error, file=sys.stderr)
         return error.status
 
-    failures = Path(spec["failures"])
+    rank, failures, environment, meter = place.index, Path(spec["failures"]), os.environ | spec["env"], None
+    if (power := spec["power"]) and place.local_index == 0:
+        meter = Meter(power["command"], environment, Path(power["folder"], f"node_{rank}.txt"))
+        meter.sample_if_due()
     try:
         # MPI reaches its launcher through a descriptor that the rank must inherit.
         child = subprocess.Popen(
             spec["command"],
-            env=os.environ | spec["env"],
+            env=environment,
             close_fds=False,
             preexec_fn=follow_parent(signal.SIGKILL),
         )
@@ -81,12 +99,14 @@ def main(spec_path: Path) -> int:
     signal.signal(signal.SIGHUP, lambda *_: pass_on(signal.SIGKILL, None))
     while child.returncode is None:
         with suppress(subprocess.TimeoutExpired):
-            child.wait(0.5)
+            child.wait(min(_POLL_S, meter.sample_if_due()) if meter else _POLL_S)
         if os.getppid() != parent:
             child.kill()
             return 1
     if child.returncode and -child.returncode not in passed_on:
         Failure(rank, "exited", describe_exit(child.returncode)).write(failures)
+    if meter and signal.SIGKILL not in passed_on:
+        meter.close()
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 

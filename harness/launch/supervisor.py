@@ -14,7 +14,7 @@ from fractalbench.harness.launch.diagnosis import diagnose
 from fractalbench.harness.launch.processes import Processes
 from fractalbench.harness.launch.programs import find_mpiexec
 from fractalbench.harness.launch.relay import Relay
-from fractalbench.harness.launch.shim import describe_exit, write_launch_file
+from fractalbench.harness.launch.shim import Power, describe_exit, write_launch_file
 from fractalbench.harness.launch.site import Site
 from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
@@ -24,7 +24,7 @@ from fractalbench.reference.stop import StopRequest
 
 Listener = Callable[[Mapping[str, Any]], None]
 
-_OWN_ACTIONS = ("stage", "probe")
+_OWN_ACTIONS = ("stage", "probe", "predict")
 _POLL_S = 0.1
 # How long the other ranks get to report, once one has ended badly.
 _SETTLE_S = 1.0
@@ -44,6 +44,7 @@ class Task:
     program: Sequence[str] = ()
     """A vendor's command, in place of the reference."""
     env: Mapping[str, str] = field(default_factory=dict)
+    power: Power | None = None
 
     def alone(self) -> "Task":
         return replace(self, job=self.job.alone())
@@ -56,7 +57,8 @@ class Task:
         module = "fractalbench.harness.jobs" if self.action in _OWN_ACTIONS else "fractalbench.reference"
         command = [*(self.program or site.module(module)), self.action, str(path)]
         site.make_folders()
-        return [*site.shim(), str(write_launch_file(self.job, command, site.environment() | dict(self.env)))]
+        launch_file = write_launch_file(self.job, command, site.environment() | dict(self.env), self.power)
+        return [*site.shim(), str(launch_file)]
 
 
 class _Signs:
@@ -105,7 +107,9 @@ def explain(task: Task, ending: str, more: Sequence[Failure] = ()) -> RunError:
     work = task.job.work
     hosts = json.loads(work.hosts.read_bytes()) if work.hosts.exists() else []
     cause = diagnose([*read_failures(work.failures), *more], task.job.ranks, hosts)
-    cause = cause or f"{ending}. Its output ends:{_tail(task.console)}"
+    # A rank that only exits has left its reason, if any, on the console.
+    if cause is None or " exited with status " in cause:
+        cause = f"{cause or ending}. Its output ends:{_tail(task.console)}"
     return RunError(f"{task.title}: {cause}\nThe job's output is in {task.console}")
 
 

@@ -1,1 +1,1 @@
-"""Pictures."""
+"""Results for people to read: tables, pages and pictures."""

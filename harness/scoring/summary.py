@@ -1,4 +1,4 @@
-"""summary.json, as a pure function of five logs."""
+"""summary.json, as a pure function of five logs and their energies."""
 
 import math
 import statistics
@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fractalbench import rules
+from fractalbench.harness import estimates
 from fractalbench.harness.compliance import log_rules
 from fractalbench.harness.compliance.run import Run
+from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import Point
 
@@ -39,12 +41,27 @@ def _storage_faults(runs: Sequence[Run]) -> list[str]:
     return sorted({finding.rule for run in runs for check in checks for finding in check(run)})
 
 
-def _score(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
+def _energy(times: Sequence[float], energies: Sequence[float | None]) -> float | None:
+    """The mean of the runs whose times count."""
+    kept = [energies[run] for run in sorted(range(len(times)), key=times.__getitem__)[1:-1]]
+    return None if None in kept else statistics.fmean(filter(None, kept))
+
+
+def _peak_memory(runs: Sequence[Run]) -> dict[str, int] | None:
+    peaks = [run.values["peak_memory"] for run in runs if "peak_memory" in run.values]
+    return (
+        {key: max(peak[key] for peak in peaks) for key in ("host_bytes", "accelerator_bytes")}
+        if peaks
+        else None
+    )
+
+
+def _score(runs: Sequence[Run], point: Point | None, energies: Sequence[float | None]) -> dict[str, Any]:
     times = [run.timeline.seconds if run.succeeded else math.inf for run in runs]
     measured = score.trimmed_mean(times)
     epochs = score.trimmed_mean([run.epochs if run.succeeded else math.inf for run in runs])
     if measured is None or epochs is None:
-        keys = ("epochs", "measured_time_s", "time_to_train_s", "fom", "fom_interval", "spread")
+        keys = ("epochs", "measured_time_s", "time_to_train_s", "fom", "fom_interval", "spread", "energy_j")
         return {"convergence": "not compared"} | dict.fromkeys(keys)
 
     verdict, factor = "not compared", 1.0
@@ -53,7 +70,7 @@ def _score(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
         if verdict == "passed" and runs[0].values["implementation"] != "reference":
             factor = max(1.0, point.mean / epochs)
     seconds, margin = measured * factor, score.half_width(times) * factor
-    finished = [time for time in times if math.isfinite(time)]
+    finished, energy = [time for time in times if math.isfinite(time)], _energy(times, energies)
     return {
         "convergence": verdict,
         "epochs": epochs,
@@ -65,15 +82,16 @@ def _score(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
             score.fom(seconds - margin) if seconds > margin else None,
         ],
         "spread": (max(finished) - min(finished)) / measured,
+        "energy_j": energy and energy * factor,
     }
 
 
-def summarise(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
-    """`runs` are complete, ended, and in order."""
+def summarise(runs: Sequence[Run], point: Point | None, energies: Sequence[float | None]) -> dict[str, Any]:
+    """`runs` are complete, ended, and in order. `energies` are their joules."""
     values = runs[0].values
     steps = [run.values["step_time_s"] for run in runs if run.values.get("step_time_s")]
     step_time = statistics.median(steps) if steps else None
-    voxels = values["global_batch_size"] * 8 ** values["problem_scale"]
+    settings, batch = resolve(runs[0].problem, {}, ranks=1), values["global_batch_size"]
     return {
         "format_version": FORMAT_VERSION,
         "rules_version": rules.VERSION,
@@ -91,9 +109,12 @@ def summarise(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
             "shards": values["dc_num_shards"],
             "global_batch_size": values["global_batch_size"],
         },
-        **_score(runs, point),
+        "study": values.get("study"),
+        **_score(runs, point, energies),
         "step_time_s": step_time,
-        "voxels_per_s": step_time and voxels / step_time,
+        "voxels_per_s": step_time and batch * settings.edge**3 / step_time,
+        "flops_per_s": step_time and batch * estimates.flops(settings) / step_time,
+        "peak_memory": _peak_memory(runs),
         "slowest_rank": _slowest_rank(runs),
         "unfit_to_submit": _storage_faults(runs),
         "runs": [
@@ -103,10 +124,11 @@ def summarise(runs: Sequence[Run], point: Point | None) -> dict[str, Any]:
                 "epochs": run.epochs,
                 "dice": run.dice,
                 "time_to_train_s": run.timeline.seconds,
+                "energy_j": energy,
                 "segments": len(run.timeline.segments),
                 "step_time_s": run.values.get("step_time_s"),
                 "rank_times": run.values.get("rank_times"),
             }
-            for run in runs
+            for run, energy in zip(runs, energies, strict=True)
         ],
     }

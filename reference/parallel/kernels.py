@@ -1,7 +1,7 @@
 """The choice of PyTorch's convolution kernels, for channels-last tensors.
 
 On a CPU, PyTorch sends a batch of one with few channels to its slow fallback, several times slower than
-oneDNN. These functions call oneDNN at every size.
+oneDNN, and offers no direct call for oneDNN's weight gradient. These functions are fast at every size.
 """
 
 import torch
@@ -10,25 +10,42 @@ from torch.nn import functional as F
 
 CHANNELS_LAST = torch.channels_last_3d
 _ONES, _ZEROS = [1, 1, 1], [0, 0, 0]
-
-
-def _suits_onednn(x: Tensor) -> bool:
-    return x.device.type == "cpu" and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+_VOXELS_PER_THREAD = 4096
 
 
 def convolve(x: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
-    if _suits_onednn(x):
+    if x.device.type == "cpu" and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         y = torch.mkldnn_convolution(x, weight, None, padding, _ONES, _ONES, 1)
     else:
         y = F.conv3d(x, weight, padding=padding)
     return y.contiguous(memory_format=CHANNELS_LAST)
 
 
+def _weight_gradient_by_products(x: Tensor, y_gradient: Tensor, padding: list[int]) -> Tensor:
+    """Three shifts of x along the width against three of the gradient along the height are nine taps in one
+    matrix product, and the depth is an offset into the rows. A few planes at a time, to stay in the cache."""
+    inputs, outputs, threads = x.shape[1], y_gradient.shape[1], torch.get_num_threads()
+    depth, height, width = padding
+    x = F.pad(x.permute(2, 0, 3, 4, 1), (0, 0, width, width, 0, 0, 0, 0, depth, depth))
+    y_gradient = F.pad(y_gradient.permute(2, 0, 3, 4, 1), (0, 0, 0, 0, 2 - height, 2 - height))
+    windows, shifted = x.flatten(3).unfold(3, 3 * inputs, inputs), y_gradient.unfold(2, 3, 1).mT
+    plane = windows.shape[1:4].numel()
+    planes = max(1, threads * _VOXELS_PER_THREAD // plane)
+    # The products are narrow and long, so each thread takes a part of their length.
+    parts = next(count for count in range(threads, 0, -1) if plane % count == 0)
+    sums = x.new_zeros(3, parts, 3 * outputs, 3 * inputs)
+    for start in range(0, len(shifted), planes):
+        left = shifted[start : start + planes].reshape(parts, -1, 3 * outputs).mT
+        right = windows[start : start + planes + 2].contiguous()
+        for tap in range(3):
+            sums[tap].baddbmm_(left, right[tap : len(right) - 2 + tap].view(parts, -1, 3 * inputs))
+    return sums.sum(1).view(3, 3, outputs, 3, inputs).flip(1).permute(2, 4, 0, 1, 3)
+
+
 def weight_gradient(x: Tensor, y_gradient: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
     """Of `y = convolve(x, weight, padding)`."""
-    if _suits_onednn(x) and len(x) == 1:
-        # There is no direct call for this half, but oneDNN's own tensor type always goes to oneDNN.
-        x, y_gradient, weight = x.to_mkldnn(), y_gradient.to_mkldnn(), weight.contiguous()
+    if x.device.type == "cpu" and x.dtype in (torch.float32, torch.float64):
+        return _weight_gradient_by_products(x, y_gradient, padding)
     gradient: Tensor = torch.ops.aten.convolution_backward(
         y_gradient, x, weight, None, _ONES, padding, _ONES, False, _ZEROS, 1, [False, True, False]
     )[1]

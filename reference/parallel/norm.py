@@ -23,48 +23,57 @@ def _(tensor: Tensor, handle: int, shards: int) -> Tensor:
     return tensor.new_empty((shards, *tensor.shape))
 
 
-def _of_all_shards(parts: list[Tensor], handle: int, shards: int) -> Tensor:
-    """(N, C) parts become (shards, parts, N, C), in one message."""
-    stacked = torch.stack(parts)
-    return _stack_shards(stacked, handle, shards) if shards > 1 else stacked[None]
+def _merge_shards(
+    means: Tensor, variances: Tensor, voxels: int, handle: int, shards: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From a block's (N, C) moments to the whole samples', and the number of their voxels."""
+    own = torch.stack([means, variances, torch.full_like(means, voxels)])
+    means, variances, counts = _stack_shards(own, handle, shards).unbind(1)
+    total = counts[:, 0, 0].sum()
+    shares = counts / total
+    mean = (shares * means).sum(0)
+    return mean, (shares * (variances + (means - mean).square())).sum(0), total
 
 
-def _by_channel(per_group: Tensor, channels: int) -> Tensor:
-    """(N, groups) spread to (N, C)."""
-    return per_group[:, :, None].expand(-1, -1, channels // per_group.shape[1]).flatten(1)
+def _over_samples(tensor: Tensor) -> Tensor:
+    return tensor[0] if len(tensor) == 1 else tensor.sum(0)
 
 
 class _Normalise(torch.autograd.Function):
+    """Each small operation here is a kernel launch, eighteen times a step, so there are few."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, handle: int, shards: int
     ) -> Tensor:
-        channels, own = x.shape[1], list(passes.moments(x, weight.dtype))
-        parts = _of_all_shards([*own, torch.full_like(own[0], x[0, 0].numel())], handle, shards)
-        means, variances, counts = parts.unflatten(3, (groups, -1)).unbind(1)
-        total = counts.sum((0, 3), keepdim=True)
-        shares = counts / total
-        mean = (shares * means).sum((0, 3), keepdim=True)
-        variance = (shares * (variances + (means - mean).square())).sum((0, 3))
-        mean, inverse = (
-            _by_channel(mean[0, :, :, 0], channels),
-            _by_channel((variance + eps).rsqrt(), channels),
+        means, variances = passes.moments(x, weight.dtype, eps)
+        ctx.handle, ctx.shards, voxels, grouped = handle, shards, None, (len(x), groups, -1)
+        if shards > 1:
+            means, variances, voxels = _merge_shards(means, variances, x.shape[2:].numel(), handle, shards)
+        means = means.view(grouped)
+        between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
+        inverse = (variances.view(grouped).mean(2, keepdim=True) + between).rsqrt()
+        mean, scale = (
+            mean.expand_as(means).contiguous().flatten(1),
+            (inverse * weight.view(groups, -1)).flatten(1),
         )
-        ctx.save_for_backward(x, weight, mean, inverse, total)
-        ctx.handle, ctx.shards = handle, shards
-        return passes.rescale(x, mean, inverse * weight, bias.expand_as(mean))
+        ctx.save_for_backward(x, mean, scale, inverse, voxels)
+        return passes.rescale(x, mean, scale, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, mean, inverse, total = ctx.saved_tensors
+        x, mean, scale, inverse, voxels = ctx.saved_tensors
         gradient = gradient.contiguous(memory_format=torch.channels_last_3d)
-        to_bias, to_weight = passes.gradient_sums(gradient, x, mean)
-        to_weight, scale = to_weight * inverse, inverse * weight
-        parts = _of_all_shards([to_bias * scale, to_weight * scale * inverse], ctx.handle, ctx.shards)
-        by_group = parts.unflatten(3, (total.shape[2], -1)).sum((0, 4)) / total[..., 0]
-        offset, slope = (_by_channel(part, x.shape[1]) for part in by_group)
-        to_x = passes.input_gradient(gradient, x, mean, scale, offset, slope)
-        return to_x, to_weight.sum(0), to_bias.sum(0), None, None, None, None
+        to_bias, along_x = passes.gradient_sums(gradient, x, mean)
+        grouped = (*inverse.shape[:2], -1)
+        to_weight = along_x.view(grouped) * inverse
+        own = torch.stack([to_bias.view(grouped), to_weight * inverse]) * scale.view(grouped)
+        terms = own.mean(3, keepdim=True)
+        if ctx.shards > 1:
+            terms = _stack_shards(terms, ctx.handle, ctx.shards).sum(0)
+        terms = terms.expand_as(own) / (x.shape[2:].numel() if voxels is None else voxels)
+        to_x = passes.input_gradient(gradient, x, mean, scale, terms.flatten(2))
+        return to_x, _over_samples(to_weight).flatten(), _over_samples(to_bias), None, None, None, None
 
 
 class MeshGroupNorm(nn.Module):

@@ -4,6 +4,8 @@ Written with plain operations, a 16-bit block would be copied to fp32 several ti
 copies away. Without one, the kernels behind SyncBatchNorm do the same for a sample on a CUDA device.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -18,29 +20,42 @@ def _spread(per_channel: Tensor) -> Tensor:
     return per_channel[:, :, None, None, None]
 
 
-def _joined(samples: list[Tensor]) -> Tensor:
-    return samples[0] if len(samples) == 1 else torch.cat(samples)
+def _tables(x: Tensor) -> Tensor:
+    """(N, voxels, C). The kernels take their channels-last path for a table, but not for five axes."""
+    return x.movedim(1, -1).flatten(1, 3)
 
 
-def moments(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The mean, and the mean squared deviation from it."""
+def _stacked(samples: list[Tensor]) -> Tensor:
+    return samples[0][None] if len(samples) == 1 else torch.stack(samples)
+
+
+def _block(tables: list[Tensor], like: Tensor) -> Tensor:
+    """Detached, since a custom function must not answer with a view that the ReLU then changes in place."""
+    return _stacked(tables).unflatten(1, like.shape[2:]).movedim(-1, 1).detach()
+
+
+@cache
+def _ones(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.ones(count, dtype=dtype, device=device)
+
+
+def moments(x: Tensor, dtype: torch.dtype, eps: float) -> tuple[Tensor, Tensor]:
+    """The mean, and eps more than the mean squared deviation from it."""
     if _has_kernels(x):
-        means, variances = zip(
-            *(torch.batch_norm_update_stats(one, None, None, 0) for one in x.split(1)), strict=True
-        )
-        return torch.stack(means), torch.stack(variances)
+        pairs = [torch.batch_norm_stats(table, eps) for table in _tables(x)]
+        return _stacked([pair[0] for pair in pairs]), _stacked([pair[1] for pair in pairs]).pow(-2)
     if torch.compiler.is_compiling():
         variance, mean = torch.var_mean(x.to(dtype), _SPACE, correction=0)
-        return mean, variance
+        return mean, variance + eps
     mean = x.mean(_SPACE, dtype=dtype)
-    return mean, (x - _spread(mean)).square_().mean(_SPACE)
+    return mean, (x - _spread(mean)).square_().mean(_SPACE) + eps
 
 
 def rescale(x: Tensor, mean: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """(x - mean) * scale + shift, in the type of x."""
+    """(x - mean) * scale + shift, in the type of x. The shift is (C,)."""
     if _has_kernels(x):
-        rows = zip(x.split(1), shift, mean, scale, strict=True)
-        return _joined([torch.batch_norm_elemt(one, None, *factors, 0) for one, *factors in rows])
+        rows = zip(_tables(x), mean, scale, strict=True)
+        return _block([torch.batch_norm_elemt(row[0], None, shift, *row[1:], 0) for row in rows], x)
     y = torch.addcmul(_spread(shift - mean * scale), x, _spread(scale))
     return y if y.dtype == x.dtype else y.to(x.dtype)
 
@@ -48,21 +63,23 @@ def rescale(x: Tensor, mean: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 def gradient_sums(gradient: Tensor, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
     """Of the gradient, and of its product with x - mean."""
     if _has_kernels(x):
-        ones, rows = torch.ones_like(mean[0]), zip(gradient.split(1), x.split(1), mean, strict=True)
-        sums = [torch.batch_norm_backward_reduce(*row, ones, ones, True, False, False) for row in rows]
-        return torch.stack([pair[0] for pair in sums]), torch.stack([pair[1] for pair in sums])
+        ones, rows = (
+            _ones(x.shape[1], mean.dtype, x.device),
+            zip(_tables(gradient), _tables(x), mean, strict=True),
+        )
+        pairs = [torch.batch_norm_backward_reduce(*row, ones, ones, True, False, False) for row in rows]
+        return _stacked([pair[0] for pair in pairs]), _stacked([pair[1] for pair in pairs])
     return gradient.sum(_SPACE, dtype=mean.dtype), (x - _spread(mean)).mul_(gradient).sum(_SPACE)
 
 
-def input_gradient(
-    gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, offset: Tensor, slope: Tensor
-) -> Tensor:
-    """gradient * scale - offset - (x - mean) * slope, in the type of x."""
+def input_gradient(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, terms: Tensor) -> Tensor:
+    """gradient * scale - terms[0] - (x - mean) * terms[1], in the type of x."""
     if _has_kernels(x):
-        # The kernel multiplies all three terms by the scale, so that must not be zero.
-        scale = scale.abs().clamp_(min=1e-20).copysign_(scale)
-        ones, count = torch.ones_like(mean[0]), x.new_ones(1, dtype=torch.int32)
-        rows = zip(gradient.split(1), x.split(1), mean, scale, offset / scale, slope / scale, strict=True)
-        return _joined([torch.batch_norm_backward_elemt(*row[:3], ones, *row[3:], count) for row in rows])
+        # The kernel multiplies all three by the scale, so that must not be zero.
+        scale = scale.masked_fill(scale == 0, 1e-20)
+        ones, count = _ones(x.shape[1], mean.dtype, x.device), _ones(1, torch.int32, x.device)
+        rows = zip(_tables(gradient), _tables(x), mean, scale, *(terms / scale), strict=True)
+        return _block([torch.batch_norm_backward_elemt(*row[:3], ones, *row[3:], count) for row in rows], x)
+    offset, slope = terms
     through_statistics = torch.addcmul(_spread(mean * slope - offset), x, _spread(-slope))
     return through_statistics.addcmul_(gradient, _spread(scale)).to(x.dtype)

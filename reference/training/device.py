@@ -1,6 +1,8 @@
 """Choosing a rank's device and its arithmetic."""
 
 import os
+import resource
+import sys
 
 import torch
 
@@ -53,6 +55,18 @@ def configure_kernels(settings: Settings, precision: str, device: torch.device) 
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         # Only a warning where PyTorch has no deterministic kernel, as for max-pooling's backward pass.
         torch.use_deterministic_algorithms(True, warn_only=True)
+
+
+def forget_peak_memory(device: torch.device) -> None:
+    """The search for the fastest kernels, during warm-up, tries some that need far more than training."""
+    if device.type != "cpu":
+        torch.get_device_module(device).reset_peak_memory_stats()
+
+
+def peak_memory(device: torch.device) -> dict[str, int]:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    tensors = 0 if device.type == "cpu" else torch.get_device_module(device).max_memory_allocated()
+    return {"host_bytes": resident, "accelerator_bytes": tensors}
 
 
 def measure_accelerator(device: torch.device) -> dict[str, str]:

@@ -16,7 +16,7 @@ from fractalbench.reference.progress import Progress
 from fractalbench.reference.stop import StopRequest
 from fractalbench.reference.training import stats, storage, weights
 from fractalbench.reference.training.checkpoints import Checkpoints
-from fractalbench.reference.training.device import measure_accelerator
+from fractalbench.reference.training.device import forget_peak_memory, measure_accelerator, peak_memory
 from fractalbench.reference.training.epochs import Epochs, warm_up
 from fractalbench.reference.training.log import RunLog, earlier_records
 from fractalbench.reference.training.profiling import Profiler
@@ -66,7 +66,7 @@ def _conclude(
     worker: Worker, epochs: Epochs, state: RunState, ending: Ending, log: RunLog, at_ms: int
 ) -> None:
     """The weights come first, so a log that has `run_stop` belongs to a whole result."""
-    times = epochs.rank_times()
+    times, peaks = epochs.rank_times(), worker.mesh.collect(peak_memory(worker.mesh.device))
     if worker.mesh.rank == 0:
         digest = weights.save_weights(worker.trainer.model, worker.job.weights)
         step_time = statistics.median(state.full_step_seconds) if state.full_step_seconds else None
@@ -77,6 +77,7 @@ def _conclude(
                 {"weights_digest": digest, "step_time_s": step_time, "rank_times": stats.condense(times)}
             )
             log.event("bytes_read", sum(rank.bytes_read for rank in times))
+            log.event("peak_memory", {key: max(peak[key] for peak in peaks) for key in peaks[0]})
 
 
 def _segment(
@@ -96,6 +97,7 @@ def _segment(
         return Ending("success" if finished["status"] == "success" else "failed", finished["reason"])
 
     warm_up(worker, progress)
+    forget_peak_memory(mesh.device)
     restored = checkpoints.restore(progress) if earlier else None
     state = restored or RunState()
     epochs = Epochs(worker, state, checkpoints, log, progress, stop)

@@ -1,4 +1,4 @@
-"""A training step against the plain-PyTorch example, and against MONAI's U-Net and loss at the same widths."""
+"""A training step against the plain-PyTorch example, and MONAI's U-Net and loss at the same widths."""
 
 import runpy
 from contextlib import ExitStack

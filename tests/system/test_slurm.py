@@ -112,7 +112,7 @@ def test_the_script_from_the_image_requeues_before_its_limit_and_completes(sif, 
     assert state == "COMPLETED", output
     assert "Stopped." in output
     summary = summary_of(result_in(folder))
-    assert f"{summary['fom']:.6g} 1/Ms" in output
+    assert f"{summary['fom']:.0f} 1/Ms" in output
     assert summary["layout"]["shards"] == [2, 1, 1]
     assert "alone" not in output, "MPI did not connect the ranks"
     assert logged(result_in(folder) / "result_0.txt", "container")[0]["image"] == sif.name

@@ -1,4 +1,4 @@
-"""Real gloo ranks against one plain float64 model. One launch for each number of ranks serves all its layouts."""
+"""Real gloo ranks against one plain float64 model. One launch serves all layouts of its size."""
 
 from functools import cache
 

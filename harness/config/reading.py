@@ -1,0 +1,151 @@
+"""Reading a system file, with all of its faults found at once."""
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from fractalbench import rules
+from fractalbench.harness.config import layouts, settings, source
+from fractalbench.harness.config.container import read_container
+from fractalbench.harness.config.division import fixed_settings
+from fractalbench.harness.config.document import Document
+from fractalbench.harness.config.faults import Fault, refusal
+from fractalbench.harness.config.launcher import read_command, read_implementation, read_launcher
+from fractalbench.harness.config.settings import Given, Places
+from fractalbench.harness.config.study import read_points
+from fractalbench.harness.config.system import System, issued_seeds
+
+_MAX_FOLDER_BYTES = 120
+_LAYOUT_KEYS = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
+
+
+def _check_names(document: Document) -> None:
+    """Names become folders. The schema keeps them inside the results; this keeps them usable."""
+    machine = document.values.get("system", {})
+    for section, key in (
+        (document.values, ("submitter",)),
+        *((machine, ("system", k)) for k in ("name", "label")),
+    ):
+        if key[-1] in section:
+            name = section[key[-1]] = unicodedata.normalize("NFC", section[key[-1]].rstrip(" "))
+            if not name.isprintable():
+                document.refuse(key, f"{name!a} has a character that cannot be seen. Remove it.")
+            elif len(name.encode()) > _MAX_FOLDER_BYTES:
+                document.refuse(key, "this is too long for the name of a folder. Shorten it.")
+
+
+def _check_division(
+    document: Document, given: dict[str, Given], problem: rules.Problem, division: str
+) -> None:
+    """Drops what it refuses, so that no further faults follow from it."""
+    fixed = fixed_settings(problem, division)
+    for key, entry in list(given.items()):
+        if key == "training_seed" and division == "closed":
+            message = "the closed division uses the issued seeds. Remove this, or set division: open."
+        elif key in fixed and entry.value != fixed[key]:
+            everywhere = settings.group(key) == "problem"
+            message = (
+                f"{key} is {fixed[key]} for {problem.name} in "
+                f"{'both divisions' if everywhere else 'the closed division'}, not {entry.value}. "
+                f"Remove this, or {'choose another problem' if everywhere else 'set division: open'}."
+            )
+        else:
+            continue
+        document.faults.append(Fault(entry.place, message))
+        del given[key]
+
+
+def _points(document: Document, base: System, local_batch: int | None) -> Iterator[System]:
+    points = read_points(document, base.settings.dc_num_shards, local_batch, base.problem.global_batch)
+    if base.launcher.kind == "local" and any(point.nodes > 1 for point in points):
+        document.refuse(
+            ("study",), "the local launcher runs on one node. Set launcher.kind, or use `ranks:`."
+        )
+    for point in points if "study" in document.values and "name" in base.description else ():
+        scaling, machine = document.values["study"]["scaling"], base.description
+        label = "-".join(filter(None, (machine.get("label"), scaling, str(point.ranks))))
+        if len(label) > rules.schema("system")["properties"]["system"]["properties"]["label"]["maxLength"]:
+            document.refuse(("system", "label"), "this leaves no room for the study's own label. Shorten it.")
+        yield replace(
+            base,
+            description={
+                **machine,
+                "label": label,
+                "nodes": point.nodes,
+                "ranks_per_node": point.ranks_per_node,
+            },
+            settings=replace(base.settings, dc_num_shards=point.shards, local_batch_size=point.local_batch),
+            study={"name": base.folder_name, "scaling": scaling},
+            lines={**base.lines, **dict.fromkeys(_LAYOUT_KEYS, document.place("study"))},
+        )
+
+
+def _check_conflicts(document: Document, system: System, batch_given: bool) -> None:
+    faulty, ranks = {key[-1] for key in document.faulty if key}, system.nodes * system.ranks_per_node
+    shape = layouts.conflicts(system.settings, ranks, batch_given=batch_given, scored=True)
+    for conflict in (*system.settings.conflicts(), *shape):
+        if faulty.isdisjoint(conflict.keys):
+            document.faults.append(Fault(system.place(*conflict.keys), conflict.message))
+
+
+def read_systems(path: Path) -> list[System]:
+    """One, or the points of a study from the smallest to the largest."""
+    return parse_systems(source.read_text(path), str(path))
+
+
+def parse_systems(text: str, name: str) -> list[System]:
+    """Raises one InputError with all the faults of the file."""
+    schema = rules.schema("system")
+    document = Document(name, source.parse(text, name), schema)
+    _check_names(document)
+    top = settings.defaults(schema) | document.values
+    machine = settings.defaults(schema["properties"]["system"]) | top.get("system", {})
+    given = settings.given_settings(document, ("run",))
+    document.faults += settings.place_shards(given)
+    if "device" in machine:
+        device = Given(machine.pop("device"), document.place("system", "device"))
+        if given.setdefault("device", device).value != device.value:
+            document.refuse(("run", "device"), f"this contradicts line {device.place.line}. Keep one.")
+    launcher = read_launcher(document, machine["nodes"])
+    kind = given["device"].value if "device" in given else "auto"
+    container = read_container(document, machine, kind, local=launcher.kind == "local")
+    implementation, power_command = read_implementation(document), read_command(document, "power")
+    if "problem" not in top:
+        raise refusal(document.faults)
+
+    problem, ranks = rules.problems()[top["problem"]], machine["nodes"] * machine["ranks_per_node"]
+    _check_division(document, given, problem, "open" if ("division",) in document.faulty else top["division"])
+    values = {key: entry.value for key, entry in given.items()}
+    first_seed = values.get("training_seed")
+    system = System(
+        submitter=top.get("submitter", ""),
+        division=top["division"],
+        problem=problem,
+        description=machine,
+        settings=settings.resolve(problem, values, ranks),
+        places=Places.of(values),
+        seeds=issued_seeds(problem)
+        if first_seed is None
+        else tuple(range(first_seed, first_seed + rules.RUNS)),
+        launcher=launcher,
+        container=container,
+        stage_dir=settings.user_path(top["stage_dir"]).absolute() if "stage_dir" in top else None,
+        implementation=implementation,
+        power_command=power_command,
+        study=None,
+        notes=tuple(settings.inert_notes(document, ("run",))),
+        lines={
+            key: document.place(key)
+            for key in ("problem", "launcher", "container", "stage_dir", "implementation")
+        }
+        | {key: document.place("system", key) for key in top.get("system", {})}
+        | {key: entry.place for key, entry in given.items()},
+    )
+
+    systems = list(_points(document, system, values.get("local_batch_size"))) if "study" in top else [system]
+    for one in systems:
+        _check_conflicts(document, one, batch_given="local_batch_size" in given)
+    if document.faults:
+        raise refusal(document.faults)
+    return systems

@@ -1,0 +1,84 @@
+"""Samples a node's power meter into a file of MLPerf power records. No fault of the meter reaches the run."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fractalbench.harness.text import quoted
+from fractalbench.reference.errors import describe
+from fractalbench.reference.training.log import RunLog
+
+INTERVAL_S = 1.0
+PATIENCE_S = 3.0
+_WATTS = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(?:W|Watts)?", re.ASCII | re.IGNORECASE)
+_MOST_OUTPUT = 4096
+
+
+def watts(output: str) -> float:
+    """The sum of the lines, as nvidia-smi prints one for each GPU. Raises ValueError."""
+    lines = [_WATTS.fullmatch(line.strip()) for line in output.splitlines() if line.strip()]
+    if not lines or not all(lines) or len(output) >= _MOST_OUTPUT:
+        raise ValueError(f"it printed {quoted(output)}, and not a number of watts on each line")
+    return sum(float(line[1]) for line in lines if line)
+
+
+class Meter:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], path: Path) -> None:
+        self._command, self._env, self._path = command, env, path
+        self._log: RunLog | None = None
+        self._due = time.monotonic()
+        self._has_complained = False
+
+    def _read(self) -> float:
+        # A file, since a pipe would keep us waiting for whatever the command leaves running.
+        with tempfile.TemporaryFile() as output:
+            child = subprocess.Popen(
+                self._command, env=self._env, stdin=subprocess.DEVNULL, stdout=output, start_new_session=True
+            )
+            try:
+                status = child.wait(PATIENCE_S)
+            except subprocess.TimeoutExpired:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                raise ValueError(f"it gave no answer within {PATIENCE_S:g} s") from None
+            if status:
+                raise ValueError(f"it exited with status {status}")
+            output.seek(0)
+            return watts(output.read(_MOST_OUTPUT).decode(errors="replace"))
+
+    def _opened(self) -> RunLog:
+        if self._log is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            (log := RunLog(self._path)).open(keep=True)
+            log.start("power_measurement_start")
+            self._log = log
+        return self._log
+
+    def _sample(self) -> None:
+        try:
+            self._opened().event("power_reading", self._read())
+        except (OSError, ValueError) as error:
+            if not self._has_complained:
+                cause = describe(error) if isinstance(error, OSError) else error
+                print(f"the power meter failed: {cause}", file=sys.stderr, flush=True)
+            self._has_complained = True
+
+    def sample_if_due(self) -> float:
+        """Returns the seconds until the next sample."""
+        if time.monotonic() >= self._due:
+            self._sample()
+            self._due = max(self._due + INTERVAL_S, time.monotonic())
+        return max(0.01, self._due - time.monotonic())
+
+    def close(self) -> None:
+        """With a last sample, so that the readings reach past the end of the run."""
+        self._sample()
+        with suppress(OSError):
+            self._opened().end("power_measurement_stop")
