@@ -56,8 +56,8 @@ def gallery(recipe: volumes.Recipe, colours: Image) -> Figure:
     for (row, number), axes in np.ndenumerate(grid):
         instance = _GALLERY_INSTANCES[row]
         key = streams.stream(recipe.settings.dataset_seed, "instance", number, instance)
-        fractals.voxelise_instance(shown[number], instance, key, _GALLERY_EDGE, 0, keys)
-        indices = np.unique(keys >> kernels.LAYER_BITS)
+        found = fractals.voxelise_instance(shown[number], instance, key, _GALLERY_EDGE, 0, keys)
+        indices = np.unique(found >> kernels.LAYER_BITS)
         # Lighter towards the top, which shows the third dimension and lifts dark colours off the backdrop.
         light = (0.15 + 0.45 * (indices % _GALLERY_EDGE) / _GALLERY_EDGE)[:, None]
         _draw_voxels(axes, indices, colours[number + 1] * (1 - light) + light, _GALLERY_EDGE)

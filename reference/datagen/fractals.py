@@ -79,14 +79,13 @@ def _variants(category: Category, instance: int) -> list[Floats]:
     return variants
 
 
-def voxelise_instance(category: Category, instance: int, key: int, edge: int, layer: int, out: Keys) -> None:
-    """Fill `out` with one key for each point; see `kernels.voxelise`."""
+def voxelise_instance(category: Category, instance: int, key: int, edge: int, layer: int, out: Keys) -> Keys:
+    """The keys of a game of `out.size` points, as the first part of `out`; see `kernels.voxelise`."""
     for maps in _variants(category, instance):
         game = (maps, category.threshold, np.uint64(key))
         bounded, (low, high, _) = kernels.survey(*game, out.size)
         if bounded:
             longest = float((high - low).max())
             scale = edge / longest if longest > 0 else 0.0
-            kernels.voxelise(*game, (low + high) / 2, scale, edge, np.uint64(layer), out)
-            return
+            return out[: kernels.voxelise(*game, (low + high) / 2, scale, edge, np.uint64(layer), out)]
     raise RunError(f"instance {instance} of a category runs away even unscaled. Use another dataset_seed.")

@@ -18,6 +18,7 @@ Keys = NDArray[np.uint64]
 
 RUNAWAY = 1e10
 LAYER_BITS = np.uint64(8)
+_STRETCH = 1024
 
 
 @njit(inline="always")
@@ -35,18 +36,35 @@ def _next_point(
     )
 
 
+@njit(inline="always")
+def _lower(a: float, b: float) -> float:
+    """One instruction, which `min` is not."""
+    return a if a < b else b
+
+
+@njit(inline="always")
+def _higher(a: float, b: float) -> float:
+    return a if a > b else b
+
+
+@njit(inline="always")
+def _cell(value: float, centre: float, scale: float, edge: int) -> np.int32:
+    return np.int32(_higher(_lower((value - centre) * scale + edge / 2, edge - 1.0), 0.0))
+
+
 @njit(nogil=True)
 def survey(maps: Floats, threshold: np.uint64, key: np.uint64, points: int) -> tuple[bool, Floats]:
     """Whether the game stays bounded, and for each axis its minimum, maximum and sum: (3, 3)."""
     x = y = z = low_x = low_y = low_z = high_x = high_y = high_z = sum_x = sum_y = sum_z = 0.0
-    for draw in range(points - 1):
-        x, y, z = _next_point(maps, threshold, key, draw, x, y, z)
-        # Written so that NaN fails it.
-        if not (abs(x) <= RUNAWAY and abs(y) <= RUNAWAY and abs(z) <= RUNAWAY):
+    for start in range(0, points - 1, _STRETCH):
+        for draw in range(start, min(start + _STRETCH, points - 1)):
+            x, y, z = _next_point(maps, threshold, key, draw, x, y, z)
+            low_x, low_y, low_z = _lower(x, low_x), _lower(y, low_y), _lower(z, low_z)
+            high_x, high_y, high_z = _higher(x, high_x), _higher(y, high_y), _higher(z, high_z)
+            sum_x, sum_y, sum_z = sum_x + x, sum_y + y, sum_z + z
+        # A NaN passes every comparison by, but stays in the sums.
+        if max(-low_x, -low_y, -low_z, high_x, high_y, high_z) > RUNAWAY or np.isnan(sum_x + sum_y + sum_z):
             return False, np.zeros((3, 3))
-        low_x, low_y, low_z = min(low_x, x), min(low_y, y), min(low_z, z)
-        high_x, high_y, high_z = max(high_x, x), max(high_y, y), max(high_z, z)
-        sum_x, sum_y, sum_z = sum_x + x, sum_y + y, sum_z + z
     return True, np.array(((low_x, low_y, low_z), (high_x, high_y, high_z), (sum_x, sum_y, sum_z)))
 
 
@@ -72,16 +90,31 @@ def voxelise(
     edge: int,
     layer: np.uint64,
     out: Keys,
-) -> None:
-    """Replay a bounded game, writing (voxel index << 8 | layer) for each of `out.size` points."""
+) -> int:
+    """Replay a bounded game of `out.size` points, writing (voxel index << 8 | layer). Returns how many.
+
+    Most points fall into a voxel that was hit before. A table of recent keys leaves out most such repeats.
+    """
     x = y = z = 0.0
-    half, last = edge / 2, edge - 1
-    for draw in range(out.size):
-        i = min(max(int((x - centre[0]) * scale + half), 0), last)
-        j = min(max(int((y - centre[1]) * scale + half), 0), last)
-        k = min(max(int((z - centre[2]) * scale + half), 0), last)
-        out[draw] = np.uint64((i * edge + j) * edge + k) << LAYER_BITS | layer
-        x, y, z = _next_point(maps, threshold, key, draw, x, y, z)
+    bits = np.uint64(min(18, int(np.log2(edge)) * 2 - 1))
+    recent, stretch, count = np.full(1 << bits, ~np.uint64(0)), np.empty((3, _STRETCH)), 0
+    keys, (centre_x, centre_y, centre_z) = np.empty(_STRETCH, np.uint64), centre
+    for start in range(0, out.size, _STRETCH):
+        # Three short loops, as only the first must go point by point.
+        length = min(_STRETCH, out.size - start)
+        for n in range(length):
+            stretch[0, n], stretch[1, n], stretch[2, n] = x, y, z
+            x, y, z = _next_point(maps, threshold, key, start + n, x, y, z)
+        for n in range(length):
+            i, j = _cell(stretch[0, n], centre_x, scale, edge), _cell(stretch[1, n], centre_y, scale, edge)
+            index = (i * edge + j) * edge + _cell(stretch[2, n], centre_z, scale, edge)
+            keys[n] = np.uint64(index) << LAYER_BITS | layer
+        for found in keys[:length]:
+            slot = found * GAMMA >> np.uint64(64) - bits
+            out[np.uint64(count)] = found
+            count += recent[slot] != found
+            recent[slot] = found
+    return count
 
 
 @njit(nogil=True)

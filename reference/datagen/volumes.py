@@ -61,13 +61,17 @@ class Recipe:
 
     def make(self, number: int) -> SparseVolume:
         settings, layers = self.settings, self.contents[number]
-        keys = np.empty((len(layers), settings.points_per_instance), np.uint64)
+        points, count = settings.points_per_instance, 0
+        keys = np.empty(len(layers) * points, np.uint64)
         for layer, (category, instance) in enumerate(layers):
-            key = streams.stream(settings.dataset_seed, "instance", category, instance)
-            fractals.voxelise_instance(
-                self.categories[category], instance, key, settings.edge, layer, keys[layer]
+            key, room = (
+                streams.stream(settings.dataset_seed, "instance", category, instance),
+                keys[count:][:points],
             )
-        ordered = keys.reshape(-1)
+            count += fractals.voxelise_instance(
+                self.categories[category], instance, key, settings.edge, layer, room
+            ).size
+        ordered = keys[:count]
         ordered.sort()
         top = ordered[: kernels.keep_top_layer(ordered)]
         label_of_layer = np.array([category + 1 for category, _ in layers], np.uint8)

@@ -29,6 +29,11 @@ def parallelize(model: UNet, mesh: Mesh, *, checkpointing: bool, compiled: bool)
     if compiled:
         torch.compiler.config.recompile_limit = _COMPILED_VARIANTS  # type: ignore[attr-defined]
 
+    if compiled and mesh.device.type == "cuda" and mesh.layout.ranks == 1 and not checkpointing:
+        # With nothing to send, the network is one CUDA graph, and the host's speed no longer matters.
+        whole = torch.compile(model.forward, fullgraph=True, dynamic=False, mode="reduce-overhead")
+        model.forward, compiled = whole, False  # type: ignore[method-assign]
+
     for block in [module for module in model.modules() if isinstance(module, Block)]:
         for name, layer in block.named_children():
             if isinstance(layer, nn.GroupNorm):

@@ -1,6 +1,7 @@
 """Using the product from outside, as a user does."""
 
 import csv
+import hashlib
 import json
 import os
 import subprocess
@@ -103,6 +104,12 @@ def statistics(run_folder):
     return [
         {key: text for key, text in row.items() if not key.endswith(("duration", "time"))} for row in rows
     ]
+
+
+def contents(folder):
+    """The digest of each file below a folder."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
 def processes_in(folder):

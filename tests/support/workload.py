@@ -20,10 +20,13 @@ from fractalbench.reference.stop import StopRequest
 from fractalbench.reference.training import run, weights
 from fractalbench.reference.training.loader import Loader
 from fractalbench.reference.training.trainer import Trainer
+from support import product
 
 ALONE = Rank(0, 1, 0, None)
 # Seven volumes to train on and three to validate, and a network that takes a few milliseconds.
 FEW = {"n_instances_used_per_fractal": 6, "unet_base_width": 8, "group_norm_groups": 4}
+# Three epochs of four steps, the last of them short.
+SHORT = FEW | {"epochs": 3, "local_batch_size": 2, "warmup_batches": 0}
 
 
 def settings(problem="tiny", ranks=1, **changes):
@@ -73,6 +76,11 @@ def train(job, stop=None):
     return run.train(
         with_data(job), ALONE, idle_watchdog(job), Progress(job.work.progress), stop or StopRequest()
     )
+
+
+def trace(job):
+    """All that must not depend on how a run went."""
+    return product.logged(job.log, "weights_digest"), product.statistics(job.stats.parent)
 
 
 class StopAt:

@@ -1,0 +1,70 @@
+"""Each fast path against the plain one."""
+
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from fractalbench.reference.parallel import kernels
+from fractalbench.reference.parallel.convolution import MeshConvolution
+from fractalbench.reference.parallel.norm import MeshGroupNorm
+from support import workload
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def block(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype).contiguous(memory_format=torch.channels_last_3d)
+
+
+def results(layer, x):
+    y = layer(x := x.detach().requires_grad_())
+    upstream = torch.linspace(-1, 2, y.numel()).sin().view(y.shape).to(y.dtype)
+    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], upstream)]
+
+
+@pytest.mark.parametrize("padding", list(itertools.product((0, 1), repeat=3)))
+@pytest.mark.parametrize("shape", [(1, 3, 3, 4, 5), (3, 4, 23, 19, 17)])
+def test_the_weight_gradient(padding, shape):
+    x, weight = block(*shape), block(6, shape[1], 3, 3, 3).requires_grad_()
+    y = F.conv3d(x, weight, padding=padding)
+    upstream = block(*y.shape)
+    (expected,) = torch.autograd.grad(y, weight, upstream)
+    torch.testing.assert_close(kernels.weight_gradient(x, upstream, weight, list(padding)), expected)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_the_convolution_in_fp32_is_right_and_repeats_to_the_bit(batch):
+    plain, x = nn.Conv3d(8, 16, 3, padding=1, bias=False), block(batch, 8, 6, 7, 8, dtype=torch.float32)
+    mesh = workload.lone_mesh()  # The layer holds it only weakly.
+    fast = MeshConvolution(plain, mesh)
+    torch.testing.assert_close(results(fast, x), results(plain, x.contiguous()), atol=2e-4, rtol=1e-4)
+    torch.testing.assert_close(results(fast, x), results(fast, x), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("plain", "fast"),
+    [
+        (nn.ConvTranspose3d(8, 4, 2, stride=2), kernels.MatmulUpsample),
+        (nn.Conv3d(8, 6, 1), kernels.MatmulHead),
+    ],
+)
+def test_layers_that_are_matrix_products(plain, fast):
+    x = block(2, 8, 3, 4, 5)
+    expected = results(plain.double(), x)
+    plain.__class__ = fast
+    torch.testing.assert_close(results(plain, x), expected)
+
+
+def test_the_norm_does_not_cancel_at_a_large_mean():
+    plain, x = nn.GroupNorm(4, 16), block(2, 16, 12, 12, 12, dtype=torch.float32) + 1000
+    plain.weight.data.normal_()
+    found = results(MeshGroupNorm(plain, workload.lone_mesh()), x)
+    expected = results(plain.double(), x.double().contiguous())
+    for ours, exact in zip(found, expected, strict=True):
+        assert (ours - exact).norm() < 1e-3 * exact.norm()

@@ -1,0 +1,153 @@
+"""Whole runs on one rank: their data, their log and their ends."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from fractalbench.reference.parallel import cores
+from fractalbench.reference.training import objective, profiling
+from fractalbench.reference.training.loader import Loader
+from fractalbench.reference.training.log import RunLog
+from support import workload
+from support.product import logged, records, statistics
+
+
+@pytest.fixture
+def job_with(tmp_path, datasets):
+    def make(name="run", **changes):
+        return workload.with_data(workload.make_job(tmp_path / name, datasets, **workload.SHORT | changes))
+
+    return make
+
+
+def readers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("loader")]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"dataloader_num_workers": 1},
+        {"dataloader_num_workers": 5},
+        {"input": "sparse"},
+        {"warmup_batches": 3},
+    ],
+)
+def test_workers_input_and_warm_up_change_no_bit(job_with, uninterrupted, changes):
+    workload.train(job := job_with(**changes))
+    assert workload.trace(job) == uninterrupted
+
+
+def test_the_statistics_add_up(uninterrupted):
+    rows = uninterrupted[1]
+    assert [(row["optimizer_steps"], row["total_optimizer_steps"]) for row in rows] == [
+        ("4", "4"), ("4", "8"), ("4", "12"),
+    ]  # fmt: skip
+    for row in rows:
+        assert float(row["epoch_loss"]) == pytest.approx(7 * float(row["overall_loss"]))
+        assert float(row["val_loss_epoch"]) == pytest.approx(3 * float(row["val_loss_avg"]))
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_one_function_bounds_the_readers_and_none_reads_early_or_scans(job_with, monkeypatch, workers):
+    job, seen, read = job_with(), [], Loader._read
+
+    def watched(*arguments):
+        assert "run_start" in job.log.read_text()
+        with monkeypatch.context() as patch:
+            if not workers:
+                patch.delattr(os, "scandir")
+                patch.delattr(os, "listdir")
+            seen.append((threading.current_thread() in readers(), len(readers())))
+            return read(*arguments)
+
+    monkeypatch.setattr(cores, "loader_workers", lambda *_: workers)
+    monkeypatch.setattr(Loader, "_read", watched)
+    workload.train(job)
+    assert len(seen) == 3 * 10
+    assert all(in_pool == bool(workers) and alive <= workers for in_pool, alive in seen)
+    assert logged(job.log, "dataloader_num_workers") == [workers]
+
+
+def test_no_reader_outlives_an_exception(job_with, monkeypatch):
+    monkeypatch.setattr(objective, "hard_dice", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        workload.train(job_with(dataloader_num_workers=3))
+    assert not readers()
+
+
+def test_a_cpu_run_makes_no_cuda_call(job_with, monkeypatch):
+    for name in ("_lazy_init", "set_device", "synchronize", "device_count", "max_memory_allocated", "Event"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, name=name, **__: pytest.fail(f"called {name}"))
+    assert "within the cap" in workload.train(job_with()).message
+
+
+def test_a_run_stops_at_the_first_epoch_that_reaches_the_target(job_with, uninterrupted):
+    dice = [float(row["val_dice"]) for row in uninterrupted[1]]
+    assert workload.train(job := job_with(target_dice=max(dice))).status == "success"
+    assert logged(job.log, "eval_accuracy") == dice[: dice.index(max(dice)) + 1]
+
+
+def test_nan_in_the_first_step_fails_the_run_with_a_message(job_with, monkeypatch):
+    soft_sums = objective.soft_sums
+    monkeypatch.setattr(objective, "soft_sums", lambda *arguments: soft_sums(*arguments) * torch.nan)
+    outcome = workload.train(job := job_with())
+    assert (outcome.status, outcome.message[:36]) == ("failed", "the loss of step 1 in epoch 1 is nan")
+    assert [one["metadata"]["status"] for one in records(job.log) if one["key"] == "run_stop"] == ["aborted"]
+    assert statistics(job.log.parent) == []
+    assert "NaN" not in job.log.read_text()
+
+
+@pytest.mark.parametrize("value", [torch.ones(1), np.bool_(True), np.float32(0.95), Path("a"), float("nan")])
+def test_a_value_that_mllog_would_lose_or_bend_is_an_error(tmp_path, value):
+    with pytest.raises(TypeError, match="cannot be logged"):
+        RunLog(tmp_path / "log").event("key", value)
+
+
+def test_logs_share_no_handler_and_leak_no_path(tmp_path):
+    handlers = list(logging.getLogger("mllog_default").handlers)
+    for name in "ab":
+        RunLog(tmp_path / name).event(name, 0.95)
+    assert [(record["key"], record["value"]) for record in records(tmp_path / "a")] == [("a", 0.95)]
+    assert logging.getLogger("mllog_default").handlers == handlers
+
+
+def test_setting_the_wall_clock_changes_no_duration(tmp_path, monkeypatch):
+    log = RunLog(tmp_path / "log")
+    before = log.now_ms()
+    monkeypatch.setattr("time.time_ns", lambda: 0)
+    monkeypatch.setattr("time.time", lambda: 0)
+    log.event("key", None)
+    assert records(tmp_path / "log")[0]["time_ms"] >= before
+
+
+def test_the_torch_profiler_records_a_window_also_if_caliper_is_missing(job_with, monkeypatch):
+    monkeypatch.setenv("PROFILE_TORCH", "ON")
+    monkeypatch.setenv("CALI_CONFIG", "runtime-report")
+    monkeypatch.setitem(sys.modules, "pycaliper", None)
+    workload.train(job := job_with())
+    trace = json.loads((job.log.parent / "profile/trace_rank_0.json").read_text())
+    names = [event["name"] for event in trace["traceEvents"]]
+    assert [names.count(name) for name in ("step", "forward", "backward")] == [profiling.RECORDED_STEPS] * 3
+    assert "CALI_CONFIG is set, but" in job.work.progress.read_text()
+
+
+def test_caliper_gets_regions_and_adiak_the_settings_and_score(job_with, monkeypatch):
+    begun, ended, values = [], [], {}
+    caliper = types.SimpleNamespace(begin_region=begun.append, end_region=ended.append)
+    adiak = types.SimpleNamespace(init=lambda _: None, value=values.__setitem__, fini=lambda: None)
+    monkeypatch.setitem(sys.modules, "pycaliper.instrumentation", caliper)
+    monkeypatch.setitem(sys.modules, "pyadiak.annotations", adiak)
+    monkeypatch.setenv("CALI_CONFIG", "spot")
+    workload.train(job_with(target_dice=1e-9))
+    assert begun[:3] == ["step", "input", "forward"]
+    assert sorted(begun) == sorted(ended)
+    assert (values["problem_scale"], values["fom"]) == (4, 1e6 / values["segment_s"])

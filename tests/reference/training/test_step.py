@@ -1,0 +1,151 @@
+"""The network, the loss, the metric and one step, on one rank."""
+
+import math
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
+
+from fractalbench import rules
+from fractalbench.harness import estimates
+from fractalbench.reference.errors import RunError
+from fractalbench.reference.training import device as devices
+from fractalbench.reference.training import objective, schedule, weights
+from fractalbench.reference.unet import UNet
+from support import equivalence, fractal_oracle, workload
+
+PARAMETERS = dict(zip(rules.problems(), [340_518] * 2 + [90_302_342] + [361_896_838] * 3, strict=True))
+
+
+@pytest.fixture
+def job(tmp_path, datasets):
+    return workload.with_data(workload.make_job(tmp_path, datasets, **workload.FEW))
+
+
+def on_meta(settings):
+    with torch.device("meta"):
+        return UNet(settings.classes, settings.levels, settings.unet_base_width, settings.group_norm_groups)
+
+
+@pytest.mark.parametrize("problem", PARAMETERS)
+def test_parameter_counts(problem):
+    settings = workload.settings(problem)
+    counted = sum(tensor.numel() for tensor in on_meta(settings).parameters())
+    assert counted == estimates.parameters(settings) == PARAMETERS[problem]
+
+
+@pytest.mark.parametrize("problem", ["tiny", "medium", "full"])
+def test_the_reported_operations_are_those_that_pytorch_counts(problem):
+    settings = workload.settings(problem)
+    with FlopCounterMode(display=False) as counter:
+        on_meta(settings)(torch.empty(1, 3, *[settings.edge] * 3, device="meta")).sum().backward()
+    assert estimates.flops(settings) == counter.get_total_flops()
+    assert round(estimates.flops(workload.settings("medium")) / 1e12, 1) == 11.4
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"local_batch_size": 1}, {"activation_checkpointing": True}, {"optimizer": "RMSProp"}]
+)
+def test_outputs_loss_gradients_and_metric_match_plain_float64(job, changes):
+    changed = workload.make_job(job.log.parent, job.dataset.parent, **workload.FEW, **changes)
+    equivalence.assert_exact(equivalence.errors(changed, workload.lone_mesh(), "fp64"))
+
+
+def test_initial_weights_come_from_the_seed_and_the_name_alone():
+    torch.manual_seed(1)
+    state, tensors = (
+        torch.get_rng_state(),
+        weights.initial_model(workload.settings(training_seed=9)).state_dict(),
+    )
+    assert torch.equal(state, torch.get_rng_state())
+    fan_ins = {"encoder.0.conv1.weight": 81, "decoder.0.upsample.bias": 256, "encoder.2.conv2.weight": 1728}
+    for name, fan_in in fan_ins.items():
+        draws = zip(fractal_oracle.draws(9, "weights", name), range(tensors[name].numel()), strict=False)
+        expected = [((draw >> 11) / 2**52 - 1) * (1 / math.sqrt(fan_in)) for draw, _ in draws]
+        assert torch.equal(tensors[name].flatten(), torch.tensor(expected, dtype=torch.float64).float())
+
+
+def test_initial_weights_have_pytorchs_default_bounds():
+    ours, default = weights.initial_model(workload.settings()).state_dict(), UNet(6, 2, 16, 8).state_dict()
+    for name in (name for name in default if name.endswith("weight")):
+        assert ours[name].abs().max().item() == pytest.approx(default[name].abs().max().item(), rel=0.08)
+
+
+def test_the_order_comes_from_the_seed_and_the_epoch_alone():
+    assert schedule.epoch_order(9, 3, range(168)) == fractal_oracle.shuffled(range(168), 9, "order", 3)
+
+
+@pytest.mark.parametrize("multiple", [1, 2])
+def test_the_schedule_is_pytorchs_warm_restarts(multiple):
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.002)
+    theirs = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 10, multiple, 0.0002)
+    for epoch in range(1, 80):
+        ours = schedule.learning_rate(workload.settings(T_mult=multiple), epoch)
+        assert ours == pytest.approx(theirs.get_last_lr()[0], rel=1e-12)
+        optimizer.step()
+        theirs.step()
+    assert schedule.learning_rate(workload.settings(disable_scheduler=True), 7) == 0.002
+
+
+def metric(predicted, true):
+    """Of one sample with two foreground classes, predicted with next to no confidence."""
+    logits = 1e-4 * torch.eye(3)[predicted].T[None]
+    counts = objective.hard_counts(logits, torch.tensor([true], dtype=torch.uint8)).tolist()
+    return objective.hard_dice(counts, [[true.count(label) for label in range(3)]])
+
+
+def test_the_metric_is_hard_and_scores_absent_classes():
+    assert metric([0, 1, 1, 0], [0, 1, 1, 0]) == 1
+    assert metric([2, 1, 1, 0], [0, 1, 1, 0]) == pytest.approx((1 + 0) / 2, abs=1e-6)
+    assert metric([0, 1, 0, 0], [0, 1, 1, 0]) == pytest.approx((2 / 3 + 1) / 2, abs=1e-6)
+
+
+def test_a_step_that_loss_scaling_skipped_is_not_counted(job):
+    with workload.trainer_for(job, workload.lone_mesh(), "fp16") as (trainer, loader):
+        (batch,), before = loader.batches([[0]]), trainer.model.head.weight.clone()
+        trainer.scaler = torch.amp.GradScaler("cpu", init_scale=1e30, backoff_factor=1e-29)
+        trainer.step(batch, 1e-3)
+        assert (trainer.steps_taken, torch.equal(trainer.model.head.weight, before)) == (0, True)
+        trainer.step(batch, 1e-3)
+        assert (trainer.steps_taken, torch.equal(trainer.model.head.weight, before)) == (1, False)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        self.calls.append((function.overloadpacket.__name__, result))
+        return result
+
+
+def test_the_step_does_no_needless_work(job):
+    with workload.trainer_for(job, workload.lone_mesh()) as (trainer, loader):
+        (batch,) = loader.batches([[0, 1]])
+        with Recorder() as recorder:
+            shares = trainer.step(batch, 1e-3)
+    names = [name for name, _ in recorder.calls]
+    assert [name for name in names if "softmax" in name and "backward" not in name] == ["_log_softmax"]
+    assert not {"_local_scalar_dense", "nonzero", "constant_pad_nd", "one_hot"} & set(names)
+    wide = [out for _, out in recorder.calls if isinstance(out, torch.Tensor) and out.dtype == torch.int64]
+    assert all(tensor.numel() < batch.masks.numel() for tensor in wide)
+    assert (batch.masks.dtype, shares.grad_fn) == (torch.uint8, None)
+
+
+@pytest.mark.parametrize(("visible", "expected"), [(1, 0), (4, 3)])
+def test_a_rank_that_sees_one_gpu_takes_number_0(monkeypatch, visible, expected):
+    bound = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(torch.cuda, "set_device", bound.append)
+    assert devices.bind_device("auto", local_rank=3) == torch.device("cuda", expected)
+    assert bound == [expected]
+
+
+def test_a_named_device_never_falls_back(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(RunError, match="device cuda was asked for"):
+        devices.bind_device("cuda", 0)
