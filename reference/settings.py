@@ -81,7 +81,8 @@ class Settings(DataSettings):
     def data(self) -> DataSettings:
         values = {field.name: getattr(self, field.name) for field in fields(DataSettings)}
         # JSON keeps 0 and 0.0 apart, and they must name the same data set.
-        return DataSettings(**values | {"variance_threshold": float(self.variance_threshold)})
+        values["variance_threshold"] = float(self.variance_threshold)
+        return DataSettings(**values)
 
     @property
     def levels(self) -> int:

@@ -63,7 +63,7 @@ def _own_system(run: Run, reviewer: System) -> System:
 def _weights_findings(run: Run, path: Path, root: Path, limit: int) -> Iterator[Finding]:
     try:
         with files.open_within(path, root, limit) as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != run.values["weights_digest"]:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, "sha256").hexdigest() != run.values["weights_digest"]:
                 yield Finding(
                     "AUDIT-1", path, 0, f"these are not the weights whose digest {run.path.name} states"
                 )

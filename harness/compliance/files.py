@@ -6,8 +6,9 @@ import math
 import os
 import stat
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_SOURCE_FILES = 100_000
@@ -32,7 +33,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def open_within(path: Path, root: Path, limit: int) -> BinaryIO:
+def open_within(path: Path, root: Path, limit: int) -> BufferedReader:
     try:
         if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
             raise UnreadableError("a link leads out of the submission")

@@ -71,7 +71,7 @@ def as_junit(verdicts: Sequence[Verdict]) -> str:
             ElementTree.SubElement(case, "failure", message=broken).text = "\n".join(
                 map(finding_text, faults)
             )
-    return ElementTree.tostring(suite, encoding="us-ascii").decode()
+    return ElementTree.tostring(suite).decode()
 
 
 FORMATS = {"text": as_text, "json": as_json, "junit": as_junit}

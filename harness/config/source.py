@@ -22,9 +22,9 @@ class _Composer(yaml.SafeLoader):
 
     def fetch_more_tokens(self) -> None:
         if self.flow_level + len(self.indents) > MAX_DEPTH:
-            mark = self.get_mark()  # type: ignore[no-untyped-call]
+            mark = self.get_mark()
             raise _TooDeepError(problem=f"it is nested more than {MAX_DEPTH} deep", problem_mark=mark)
-        super().fetch_more_tokens()  # type: ignore[no-untyped-call]
+        super().fetch_more_tokens()
 
 
 def _refuse(name: str, line: int, message: str) -> InputError:
@@ -61,9 +61,7 @@ def parse(text: str, name: str) -> yaml.Node | None:
         line = text.count("\n", 0, match.start()) + 1
         raise _refuse(name, line, "this line has a no-break space. Replace it with an ordinary one.")
     try:
-        nodes: list[yaml.Node] = [
-            node for node in yaml.compose_all(text, _Composer) if node.value != "" or node.id != "scalar"
-        ]
+        nodes: list[yaml.Node] = [node for node in yaml.compose_all(text, _Composer) if node.value != ""]
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise _refuse(name, line, "this line has a control character. Is it a text file?") from error

@@ -79,13 +79,11 @@ class System:
             launcher = replace(launcher, options=("--mpi=pmi2", *launcher.options))
         checkpoints = self.places.checkpoint_dir
         folders = [
-            *(
-                self.places.dataset_dir,
-                results,
-                self.stage_dir,
-                checkpoints if checkpoints.is_absolute() else None,
-            ),
-            self.implementation and self.implementation.source,
+            self.places.dataset_dir,
+            results,
+            self.stage_dir,
+            checkpoints if checkpoints.is_absolute() else None,
+            self.implementation.source if self.implementation else None,
             # A batch job's harness runs inside, and hashes the image.
             Path(container.image) if launcher.kind == "slurm" and container.runtime == "apptainer" else None,
         ]

@@ -35,13 +35,14 @@ class Power:
 
 def write_launch_file(job: Job, command: Sequence[str], env: Mapping[str, str], power: Power | None) -> Path:
     """The variables travel in a file, since they may be secret and command lines are public."""
-    shape = {"ranks": job.ranks, "ranks_per_node": job.ranks_per_node}
-    content: dict[str, object] = {
+    content = {
         "command": list(command),
         "env": dict(env),
         "failures": str(job.work.failures),
-    } | shape
-    content["power"] = power and {"command": list(power.command), "folder": str(power.folder)}
+        "ranks": job.ranks,
+        "ranks_per_node": job.ranks_per_node,
+        "power": power and {"command": list(power.command), "folder": str(power.folder)},
+    }
     atomic.write_json(job.work_dir / "launch.json", content, private=True)
     return job.work_dir / "launch.json"
 

@@ -75,7 +75,8 @@ class Leaderboard:
 
     @classmethod
     def of(cls, verdicts: Iterable[Verdict]) -> Self:
-        groups, unranked = defaultdict(list[tuple[str, Summary]]), []
+        groups: dict[tuple[str, str, bool], list[tuple[str, Summary]]] = defaultdict(list)
+        unranked = []
         for verdict in verdicts:
             if reasons := _reasons(verdict):
                 unranked.append(Unranked(str(verdict.path), reasons))

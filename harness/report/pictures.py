@@ -108,7 +108,7 @@ def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels
         inside, across = where[axis] == plane, [other for other in range(3) if other != axis]
         mask = np.zeros((edge, edge), np.uint8)
         mask[where[across[0]][inside], where[across[1]][inside]] = volume.labels[inside]
-        panels = [("image", mask, colours), ("mask", mask, masks)]
+        panels: list[tuple[str, Any, Image]] = [("image", mask, colours), ("mask", mask, masks)]
         if prediction is not None:
             panels.append(("prediction", prediction.take(plane, axis), masks))
         # A lone voxel would vanish among a thousand, so a pixel shows the highest label of those it covers.

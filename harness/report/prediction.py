@@ -23,8 +23,8 @@ def views(labels: Tensor, box: Box, edge: int) -> Tensor:
     for axis, along in enumerate(box):
         places = torch.arange(along.start, along.stop, dtype=torch.int32, device=labels.device)
         lines = labels.movedim(axis, -1)
-        across = [slice(other.start, other.stop) for number, other in enumerate(box) if number != axis]
-        seen[axis, *across] = (256 * places + lines).where(lines > 0, 0).amax(-1)
+        rows, columns = (slice(other.start, other.stop) for n, other in enumerate(box) if n != axis)
+        seen[axis, rows, columns] = (256 * places + lines).where(lines > 0, 0).amax(-1)
     return seen
 
 
@@ -33,10 +33,8 @@ def predict(job: Job, rank: Rank, watchdog: Watchdog) -> Outcome:
     edge = job.settings.edge
     with open_mesh(job, rank, watchdog) as mesh, start_worker(job, mesh) as worker:
         weights.load_weights(worker.trainer.model, job.weights)
-        number, box = (
-            worker.manifest.validation[0],
-            mesh.layout.box(rank.index, edge, job.settings.bottleneck_edge),
-        )
+        number = worker.manifest.validation[0]
+        box = mesh.layout.box(rank.index, edge, job.settings.bottleneck_edge)
         seen, wrong = torch.zeros((2, 3, edge, edge), dtype=torch.int32, device=mesh.device), 0
         (batch,) = worker.loader.batches([[number]])
         if batch.samples:

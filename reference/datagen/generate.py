@@ -5,11 +5,14 @@ or are killed cannot harm each other.
 """
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from fractalbench.reference import atomic
 from fractalbench.reference.datagen import dense, sparse, volumes
@@ -31,6 +34,7 @@ from fractalbench.reference.progress import Progress
 # Ranks exchange results and failures after this many volumes a thread.
 _ROUND = 4
 _NAMED_REPAIRS = 10
+_WRITE_BEHIND = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,15 @@ class _Result:
     number: int
     record: VolumeRecord
     written: tuple[Path, ...]
+
+
+def _write_through(file: BinaryIO, chunk: bytes | memoryview) -> int:
+    """Linux starts to write what it is told to drop, so the disk works while the next chunk is hashed."""
+    before, size = file.tell(), file.write(chunk)
+    if before // _WRITE_BEHIND != (before + size) // _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return size
 
 
 class _Builder:
@@ -87,7 +100,7 @@ class _Builder:
 
     def _write(self, path: Path, chunks: Iterable[memoryview]) -> FileRecord:
         with atomic.draft(path) as file:
-            record = self._measure(chunks, file.write)
+            record = self._measure(chunks, partial(_write_through, file))
             # Another job may have got there first, and be training on its file already.
             if self._measure_file(path) != record:
                 atomic.publish(file, path)

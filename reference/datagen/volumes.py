@@ -64,13 +64,9 @@ class Recipe:
         points, count = settings.points_per_instance, 0
         keys = np.empty(len(layers) * points, np.uint64)
         for layer, (category, instance) in enumerate(layers):
-            key, room = (
-                streams.stream(settings.dataset_seed, "instance", category, instance),
-                keys[count:][:points],
-            )
-            count += fractals.voxelise_instance(
-                self.categories[category], instance, key, settings.edge, layer, room
-            ).size
+            key = streams.stream(settings.dataset_seed, "instance", category, instance)
+            chosen, room = self.categories[category], keys[count : count + points]
+            count += fractals.voxelise_instance(chosen, instance, key, settings.edge, layer, room).size
         ordered = keys[:count]
         ordered.sort()
         top = ordered[: kernels.keep_top_layer(ordered)]

@@ -53,10 +53,8 @@ class _Normalise(torch.autograd.Function):
         means = means.view(grouped)
         between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
         inverse = (variances.view(grouped).mean(2, keepdim=True) + between).rsqrt()
-        mean, scale = (
-            mean.expand_as(means).contiguous().flatten(1),
-            (inverse * weight.view(groups, -1)).flatten(1),
-        )
+        mean = mean.expand_as(means).contiguous().flatten(1)
+        scale = (inverse * weight.view(groups, -1)).flatten(1)
         ctx.save_for_backward(x, mean, scale, inverse, voxels)
         return passes.rescale(x, mean, scale, bias)
 
@@ -85,5 +83,5 @@ class MeshGroupNorm(nn.Module):
         self._constants = (plain.num_groups, plain.eps, mesh.handle, mesh.layout.shards_per_sample)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = _Normalise.apply(x, self.weight, self.bias, *self._constants)
+        y: Tensor = _Normalise.apply(x, self.weight, self.bias, *self._constants)  # type: ignore[no-untyped-call]
         return y

@@ -27,7 +27,7 @@ def parallelize(model: UNet, mesh: Mesh, *, checkpointing: bool, compiled: bool)
             if isinstance(up, Up):
                 up.upsample.__class__ = MatmulUpsample
     if compiled:
-        torch.compiler.config.recompile_limit = _COMPILED_VARIANTS  # type: ignore[attr-defined]
+        torch.compiler.config.recompile_limit = _COMPILED_VARIANTS
 
     if compiled and mesh.device.type == "cuda" and mesh.layout.ranks == 1 and not checkpointing:
         # With nothing to send, the network is one CUDA graph, and the host's speed no longer matters.

@@ -31,7 +31,7 @@ def _stacked(samples: list[Tensor]) -> Tensor:
 
 def _block(tables: list[Tensor], like: Tensor) -> Tensor:
     """Detached, since a custom function must not answer with a view that the ReLU then changes in place."""
-    return _stacked(tables).unflatten(1, like.shape[2:]).movedim(-1, 1).detach()
+    return _stacked(tables).view(len(tables), *like.shape[2:], -1).movedim(-1, 1).detach()
 
 
 @cache
@@ -63,10 +63,8 @@ def rescale(x: Tensor, mean: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 def gradient_sums(gradient: Tensor, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
     """Of the gradient, and of its product with x - mean."""
     if _has_kernels(x):
-        ones, rows = (
-            _ones(x.shape[1], mean.dtype, x.device),
-            zip(_tables(gradient), _tables(x), mean, strict=True),
-        )
+        ones = _ones(x.shape[1], mean.dtype, x.device)
+        rows = zip(_tables(gradient), _tables(x), mean, strict=True)
         pairs = [torch.batch_norm_backward_reduce(*row, ones, ones, True, False, False) for row in rows]
         return _stacked([pair[0] for pair in pairs]), _stacked([pair[1] for pair in pairs])
     return gradient.sum(_SPACE, dtype=mean.dtype), (x - _spread(mean)).mul_(gradient).sum(_SPACE)
@@ -79,7 +77,8 @@ def input_gradient(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, ter
         scale = scale.masked_fill(scale == 0, 1e-20)
         ones, count = _ones(x.shape[1], mean.dtype, x.device), _ones(1, torch.int32, x.device)
         rows = zip(_tables(gradient), _tables(x), mean, scale, *(terms / scale), strict=True)
-        return _block([torch.batch_norm_backward_elemt(*row[:3], ones, *row[3:], count) for row in rows], x)
+        kernel = torch.batch_norm_backward_elemt
+        return _block([kernel(dy, table, m, ones, s, a, b, count) for dy, table, m, s, a, b in rows], x)
     offset, slope = terms
     through_statistics = torch.addcmul(_spread(mean * slope - offset), x, _spread(-slope))
     return through_statistics.addcmul_(gradient, _spread(scale)).to(x.dtype)

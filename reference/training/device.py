@@ -50,7 +50,7 @@ def configure_kernels(settings: Settings, precision: str, device: torch.device) 
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.benchmark = not settings.more_determinism
     elif device.type == "xpu":
-        torch.backends.mkldnn.allow_tf32 = precision == "tf32"  # type: ignore[attr-defined]
+        torch.backends.mkldnn.allow_tf32 = precision == "tf32"  # type: ignore[assignment]
     if settings.more_determinism:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         # Only a warning where PyTorch has no deterministic kernel, as for max-pooling's backward pass.

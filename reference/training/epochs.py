@@ -164,13 +164,8 @@ class Epochs:
         )
         state.rows.append(row)
         state.full_step_seconds += full
-        state.epoch, state.epoch_ms, state.losses, state.dice, state.step_seconds = (
-            row.epoch + 1,
-            0,
-            [],
-            [],
-            [],
-        )
+        state.epoch, state.epoch_ms = row.epoch + 1, 0
+        state.losses, state.dice, state.step_seconds = [], [], []
         self._write_stats()
         self._progress.note(
             f"epoch {row.epoch}: loss {row.overall_loss:.4f}, Dice {row.val_dice:.4f}, "

@@ -38,7 +38,7 @@ class RunState:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        nested = {
+        nested: dict[str, Any] = {
             "rows": [EpochStats(**row) for row in content["rows"]],
             "rank_times": [RankTimes(**times) for times in content["rank_times"]],
             "ending": content["ending"] and Ending(**content["ending"]),

@@ -78,8 +78,8 @@ def _full(folder):
 
 
 def _dense(folder):
-    job = workload.make_job(folder, folder / "fresh", "medium")
-    total, chunk = 240 * 13 * 128**3, bytes(1 << 22)
+    job = workload.make_job(folder, folder / "fresh", "medium", n_instances_used_per_fractal=36)
+    total, chunk = job.settings.volumes * 13 * 128**3, bytes(1 << 22)
 
     def plain():
         with open(folder / "plain", "wb") as file:
@@ -95,7 +95,11 @@ def _dense(folder):
     ours, written = medians(
         {"ours": lambda: workload.make_data(job), "plain": plain}, 3, before=clear
     ).values()
-    row("dense files, medium", f"{size(total / ours)}/s: {written / ours:.0%} of a plain write", "70%")
+    row(
+        "dense files, 60 volumes of medium",
+        f"{size(total / ours)}/s: {written / ours:.0%} of a plain write",
+        "70%",
+    )
     few = ("--n-instances-used-per-fractal", "3", "--problem")
     peaks = [size(_generate(folder, *few, problem)) for problem in ("medium", "large", "xlarge")]
     row("memory for dense files of 128³, 256³ and 512³", ", ".join(peaks), "no growth")

@@ -1,0 +1,14 @@
+"""`make benchmark [ARGS=NAME...]` prints the rows of docs/performance.md. Run it on an idle machine."""
+
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+DEFAULT = ("data", "steps", "ranks", "commands")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", default=DEFAULT, help=f"{', '.join(DEFAULT)}, rounding, gpu, kills")
+for name in parser.parse_args().names:
+    with tempfile.TemporaryDirectory(prefix="fractalbench-benchmark-") as folder:
+        importlib.import_module(f"benchmarks.{name}").main(Path(folder))
