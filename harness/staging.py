@@ -1,7 +1,6 @@
 """The `stage` job: one rank of each node copies the job's data set to the node's own storage."""
 
 import dataclasses
-import hashlib
 import os
 import shutil
 import time
@@ -9,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fractalbench.reference import atomic
-from fractalbench.reference.datagen.manifest import DataFolder, FileRecord, Manifest
+from fractalbench.reference.datagen.manifest import DataFolder, FileRecord, Manifest, checksum_for
 from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.parallel.ranks import Rank
@@ -26,14 +25,14 @@ def _is_current(source: Path, target: Path) -> bool:
     return (theirs.st_size, theirs.st_mtime_ns) == (ours.st_size, ours.st_mtime_ns)
 
 
-def _copy(source: Path, target: Path, record: FileRecord, pulse: Callable[[], None]) -> None:
-    digest = hashlib.sha256()
+def _copy(source: Path, target: Path, form: str, record: FileRecord, pulse: Callable[[], None]) -> None:
+    checksum = checksum_for(form)
     with open(source, "rb") as original, atomic.draft(target) as file:
         while chunk := original.read(1 << 22):
-            digest.update(chunk)
+            checksum.update(chunk)
             file.write(chunk)
             pulse()
-        if digest.hexdigest() != record.sha256:
+        if checksum.hexdigest() != record.checksum:
             raise RunError(
                 f"{source} does not match its checksum. Delete it, and run again to have it rebuilt."
             )
@@ -58,7 +57,7 @@ def _copy_stale(source: DataFolder, target: DataFolder, watchdog: Watchdog, prog
             f"{target.path} needs {needed:,} bytes and has {free:,} free. Choose another stage_dir."
         )
     for done, (number, record) in enumerate(stale.items(), start=1):
-        _copy(source.volume(form, number), target.volume(form, number), record, watchdog.pulse)
+        _copy(source.volume(form, number), target.volume(form, number), form, record, watchdog.pulse)
         progress.advance("copying volumes", done, len(stale))
     manifest.write(target)
     return len(stale)

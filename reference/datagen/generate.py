@@ -4,15 +4,11 @@ There is no lock. Every writer makes the same bytes and renames whole files into
 or are killed cannot harm each other.
 """
 
-import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from fractalbench.reference import atomic
 from fractalbench.reference.datagen import dense, sparse, volumes
@@ -22,6 +18,7 @@ from fractalbench.reference.datagen.manifest import (
     FileRecord,
     Manifest,
     VolumeRecord,
+    checksum_for,
 )
 from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
@@ -34,7 +31,8 @@ from fractalbench.reference.progress import Progress
 # Ranks exchange results and failures after this many volumes a thread.
 _ROUND = 4
 _NAMED_REPAIRS = 10
-_WRITE_BEHIND = 4 << 20
+
+Chunk = bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -42,15 +40,6 @@ class _Result:
     number: int
     record: VolumeRecord
     written: tuple[Path, ...]
-
-
-def _write_through(file: BinaryIO, chunk: bytes | memoryview) -> int:
-    """Linux starts to write what it is told to drop, so the disk works while the next chunk is hashed."""
-    before, size = file.tell(), file.write(chunk)
-    if before // _WRITE_BEHIND != (before + size) // _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
-        with suppress(OSError):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return size
 
 
 class _Builder:
@@ -62,7 +51,7 @@ class _Builder:
     def ensure(self, number: int) -> _Result:
         """Leave one volume's files right, touching only those that are not."""
         paths = {form: self._folder.volume(form, number) for form in self._folder.forms}
-        found = {form: self._measure_file(path) for form, path in paths.items()}
+        found = {form: self._measure_file(form, path) for form, path in paths.items()}
         if self._known and found == self._known.volumes[number].files:
             return _Result(number, self._known.volumes[number], ())
 
@@ -74,35 +63,33 @@ class _Builder:
         files, written = {}, []
         for form, path in paths.items():
             record = found[form]
-            if record is None or record != self._measure(sources[form]()):
-                record = self._write(path, sources[form]())
+            if record is None or record != self._measure(form, sources[form]()):
+                record = self._write(form, path, sources[form]())
                 written.append(path)
             files[form] = record
         counts = volume.label_counts(self._folder.settings.classes)
         return _Result(number, VolumeRecord(counts, files), tuple(written))
 
-    def _measure(
-        self, chunks: Iterable[bytes | memoryview], sink: Callable[[bytes | memoryview], int] = len
-    ) -> FileRecord:
-        digest, size = hashlib.sha256(), 0
+    def _measure(self, form: str, chunks: Iterable[Chunk], sink: Callable[[Chunk], int] = len) -> FileRecord:
+        checksum, size = checksum_for(form), 0
         for chunk in chunks:
-            digest.update(chunk)
+            checksum.update(chunk)
             size += sink(chunk)
             self._pulse()
-        return FileRecord(size, digest.hexdigest())
+        return FileRecord(size, checksum.hexdigest())
 
-    def _measure_file(self, path: Path) -> FileRecord | None:
+    def _measure_file(self, form: str, path: Path) -> FileRecord | None:
         try:
             with open(path, "rb") as file:
-                return self._measure(iter(partial(file.read, 1 << 22), b""))
+                return self._measure(form, iter(partial(file.read, 1 << 22), b""))
         except FileNotFoundError:
             return None
 
-    def _write(self, path: Path, chunks: Iterable[memoryview]) -> FileRecord:
+    def _write(self, form: str, path: Path, chunks: Iterable[Chunk]) -> FileRecord:
         with atomic.draft(path) as file:
-            record = self._measure(chunks, partial(_write_through, file))
+            record = self._measure(form, chunks, file.write)
             # Another job may have got there first, and be training on its file already.
-            if self._measure_file(path) != record:
+            if self._measure_file(form, path) != record:
                 atomic.publish(file, path)
         return record
 

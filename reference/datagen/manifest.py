@@ -5,7 +5,9 @@ import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import xxhash
 
 from fractalbench.reference import atomic
 from fractalbench.reference.errors import RunError
@@ -21,6 +23,11 @@ class DamagedManifestError(RunError):
 
 def index_bytes(edge: int) -> int:
     return 4 if edge <= 1024 else 8
+
+
+def checksum_for(form: str) -> Any:
+    """Sparse files make up the digest. Dense ones need only show damage, and SHA-256 is slower than disks."""
+    return hashlib.sha256() if form == "sparse" else xxhash.xxh3_128()
 
 
 def _sha256(content: object) -> str:
@@ -67,7 +74,7 @@ class DataFolder:
 @dataclass(frozen=True)
 class FileRecord:
     size: int
-    sha256: str
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,7 @@ class Manifest:
                 "training": self.training,
                 "validation": self.validation,
                 "label_counts": [volume.label_counts for volume in self.volumes],
-                "volumes": [volume.files["sparse"].sha256 for volume in self.volumes],
+                "volumes": [volume.files["sparse"].checksum for volume in self.volumes],
             }
         )
 
