@@ -6,6 +6,7 @@ One copy serves every sharding: a rank reads the bricks that its box touches, ne
 import io
 import itertools
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from fractalbench.reference.errors import RunError
 from fractalbench.reference.parallel.layout import Box
 
 _HEADER_BYTES = 256
+_SLAB_BYTES = 1 << 19
 
 
 def brick_edge(edge: int) -> int:
@@ -24,6 +26,7 @@ def brick_edge(edge: int) -> int:
     return min(32, edge // 8)
 
 
+@cache
 def _brick_type(edge: int) -> np.dtype[Any]:
     cube = (brick_edge(edge),) * 3
     return np.dtype([("image", "<f4", (*cube, 3)), ("mask", "|u1", cube)])
@@ -53,19 +56,23 @@ def chunks(volume: SparseVolume, colours: Image) -> Iterator[memoryview]:
 
 def read_box(path: Path, edge: int, box: Box, image: Image, mask: Labels) -> int:
     """Fill a (D, H, W, 3) image and a (D, H, W) mask with a box. Returns the bytes read."""
-    brick, count = brick_edge(edge), edge // brick_edge(edge)
+    brick, count, kind = brick_edge(edge), edge // brick_edge(edge), _brick_type(edge)
     layers, rows, columns = (range(axis.start // brick, -(-axis.stop // brick)) for axis in box)
-    bricks = np.empty((len(rows), len(columns)), _brick_type(edge))
-    runs = bricks.reshape(1, -1) if len(columns) == count else bricks
+    layer_bytes = len(rows) * len(columns) * kind.itemsize
+    buffer = np.empty((max(1, _SLAB_BYTES // layer_bytes), len(rows), len(columns)), kind)
     with open(path, "rb", buffering=0) as file:
-        for layer in layers:
-            for row, run in zip(rows, runs, strict=False):
-                first = (layer * count + row) * count + columns.start
-                _read_exactly(file, _HEADER_BYTES + first * bricks.itemsize, run.view(np.uint8).data)
+        for layer in layers[:: len(buffer)]:
+            slab = buffer[: layers.stop - layer]
+            # Whole rows follow each other in the file, and so do whole layers.
+            apart = 2 if len(columns) < count else 1 if len(rows) < count else 0
+            for place in np.ndindex(slab.shape[:apart]):
+                d, h = (*place, 0, 0)[:2]
+                offset = (((layer + d) * count + rows.start + h) * count + columns.start) * kind.itemsize
+                _read_exactly(file, _HEADER_BYTES + offset, slab[place].reshape(-1).view(np.uint8).data)
             corner = (layer * brick, rows.start * brick, columns.start * brick)
-            _copy_layer(bricks["image"], corner, box, image)
-            _copy_layer(bricks["mask"], corner, box, mask)
-    return len(layers) * bricks.nbytes
+            _copy_slab(slab["image"], corner, box, image)
+            _copy_slab(slab["mask"], corner, box, mask)
+    return len(layers) * layer_bytes
 
 
 def _read_exactly(file: io.FileIO, offset: int, buffer: memoryview) -> None:
@@ -76,16 +83,15 @@ def _read_exactly(file: io.FileIO, offset: int, buffer: memoryview) -> None:
         buffer = buffer[size:]
 
 
-def _copy_layer(bricks: NDArray[Any], corner: tuple[int, ...], box: Box, out: NDArray[Any]) -> None:
-    """Copy what lies in the box of (rows, columns, b, b, b, ...) bricks whose first voxel is at `corner`."""
-    rows, columns, brick = bricks.shape[:3]
-    shape = (brick, rows * brick, columns * brick)
+def _copy_slab(bricks: NDArray[Any], corner: tuple[int, ...], box: Box, out: NDArray[Any]) -> None:
+    """Copy what lies in the box of (layers, rows, columns, b, b, b, ...) bricks that start at `corner`."""
+    shape = tuple(count * bricks.shape[3] for count in bricks.shape[:3])
     source, target = [], []
     for start, size, axis in zip(corner, shape, box, strict=True):
         low, high = max(start, axis.start), min(start + size, axis.stop)
         source.append(slice(low - start, high - start))
         target.append(slice(low - axis.start, high - axis.start))
-    voxels = bricks.transpose(2, 0, 3, 1, 4, *range(5, bricks.ndim))
+    voxels = bricks.transpose(0, 3, 1, 4, 2, 5, *range(6, bricks.ndim))
     part = out[tuple(target)]
     if part.shape[:3] == shape:
         part.reshape(voxels.shape)[...] = voxels

@@ -1,8 +1,9 @@
-"""How many threads a rank may run."""
+"""How a rank's threads share its CPUs."""
 
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -40,6 +41,21 @@ def share(seats: Sequence[Seat], rank: int) -> int:
     sharers = sum(seat.host == mine.host and bool(seat.affinity & mine.affinity) for seat in seats)
     cpus = mine.affinity.bit_count()
     return max(1, min(cpus, _quota() or cpus) // sharers)
+
+
+@contextmanager
+def threads_that_do_not_preempt(active: bool) -> Iterator[None]:
+    """Threads that start within keep Linux's batch policy.
+
+    gloo's socket thread would otherwise preempt the thread that holds its lock, and then spin for that lock
+    until its time slice ends: milliseconds for each message, where all cores are busy.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):
+            if active and hasattr(os, "SCHED_BATCH") and os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def loader_workers(setting: int | Literal["auto"], cpus: int, accelerated: bool) -> int:

@@ -43,11 +43,12 @@ class Worker:
 @contextmanager
 def open_mesh(job: Job, rank: Rank, watchdog: Watchdog) -> Iterator[Mesh]:
     device = devices.bind_device(job.settings.device, rank.local_index)
-    if rank.size > 1:
-        with watchdog.waiting():
-            rendezvous.connect(job, rank, device)
-    watchdog.asynchronous = device.type != "cpu" and rank.size > 1
-    mesh = Mesh(job.layout, rank.index, device, watchdog, rendezvous.timeout(job))
+    with cores.threads_that_do_not_preempt(device.type == "cpu" and rank.size > 1):
+        if rank.size > 1:
+            with watchdog.waiting():
+                rendezvous.connect(job, rank, device)
+        watchdog.asynchronous = device.type != "cpu" and rank.size > 1
+        mesh = Mesh(job.layout, rank.index, device, watchdog, rendezvous.timeout(job))
     yield mesh
     if rank.size > 1:
         mesh.barrier()

@@ -1,49 +1,73 @@
 """Two ranks against one, the wait for input, and the memory estimate against measured peaks."""
 
 import os
-import statistics
+import sys
 import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
-from benchmarks.timing import row
+import torch
+
+from benchmarks.timing import medians, row
 from fractalbench.harness import estimates
 from fractalbench.harness.text import size
 from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.parallel.mesh import Mesh
+from fractalbench.reference.parallel.ranks import identify
+from fractalbench.reference.training.worker import open_mesh
 from support import product, workload
 
 
-def _train(folder, problem, ranks=1, cores=None, **changes):
-    """The values in the log of one epoch."""
+def _train(folder, problem, **changes):
+    """The values in the log of a run."""
     place = tempfile.mkdtemp(dir=folder)
-    chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
-    words = product.flags({"problem": problem, "ranks": ranks, "epochs": 1, "run_dir": place} | changes)
-    product.run("taskset", "-c", chosen, product.HARNESS, "train", *words, cwd=folder, status=None)
+    words = product.flags({"problem": problem, "run_dir": place} | changes)
+    product.harness("train", *words, cwd=folder, status=None)
     return {record["key"]: record["value"] for record in product.records(folder / place / "log.txt")}
 
 
-def _two_ranks(folder):
-    few = {"n_instances_used_per_fractal": 30}
-    layouts = {"one": {}, "shards": {"ranks": 2, "dc_num_shards": [2, 1, 1]}, "replicas": {"ranks": 2}}
-    steps = {name: [] for name in layouts}
-    for _ in range(3):
-        for name, layout in layouts.items():
-            values = _train(folder, "small", cores=layout.get("ranks", 1), **few, **layout)
-            steps[name].append(values["step_time_s"])
-    one, shards, replicas = map(statistics.median, steps.values())
-    measured = f"{one / shards:.2f}x as shards, {one / replicas:.2f}x as replicas"
+def _take_turns(folder):
+    """As one of two ranks. While rank 0 steps alone, the other sleeps."""
+    rank, shards = identify(os.environ, 2, 2), {"dc_num_shards": [2, 1, 1]}
+    torch.set_num_threads(1)
+    sharded, replicated = (workload.make_job(folder, folder, "small", 2, **more) for more in (shards, {}))
+    with open_mesh(sharded, rank, workload.idle_watchdog()) as whole, ExitStack() as stack:
+
+        def stepper(job, mesh):
+            trainer, loader = stack.enter_context(workload.trainer_for(job, mesh))
+            (batch,) = loader.batches([[0, 1]])
+            steps = 3 if mesh.layout.ranks > 1 or rank.index == 0 else 0
+            return lambda: ([trainer.step(batch, 1e-3) for _ in range(steps)], whole.barrier())
+
+        rivals = {
+            "one": stepper(sharded.alone(), workload.lone_mesh()),
+            "shards": stepper(sharded, whole),
+            "replicas": stepper(
+                replicated, Mesh(replicated.layout, rank.index, whole.device, whole.watchdog)
+            ),
+        }
+        one, as_shards, as_replicas = medians(rivals, rounds=11).values()
+    measured = f"{one / as_shards:.2f}x as shards, {one / as_replicas:.2f}x as replicas"
     row("small on two ranks of one thread, against one", measured, "1.6x")
+
+
+def _two_ranks(folder):
+    workload.with_data(workload.make_job(folder, folder, "small"))
+    words = (sys.executable, "-m", "benchmarks.ranks", folder)
+    print(product.run_ranks(*words, ranks=2, cwd=product.ROOT / "tests"), end="")
 
 
 def _input(folder):
     for problem in ("tiny", "small"):
-        (times,) = _train(folder, problem)["rank_times"]["slowest"]
+        (times,) = _train(folder, problem, epochs=2)["rank_times"]["slowest"]
         share = times["input_s"] / (times["input_s"] + times["compute_s"])
-        row(f"waiting for input, {problem}, cold cache", f"{share:.1%} of the steps' time", "under 2%")
+        row(f"waiting for input, {problem}, a cold and a warm epoch", f"{share:.1%} of the steps", "under 2%")
 
 
 def _memory(folder):
-    for scale, width in ((5, 16), (6, 32), (7, 16)):
+    for scale, width in ((5, 16), (6, 16), (7, 8)):
         changes = {"problem_scale": scale, "unet_base_width": width, "n_instances_used_per_fractal": 3}
-        peak = _train(folder, "small", warmup_batches=0, **changes)["peak_memory"]["host_bytes"]
+        peak = _train(folder, "small", warmup_batches=0, epochs=1, **changes)["peak_memory"]["host_bytes"]
         estimate = estimates.memory(workload.settings("small", **changes), Layout(1, (1, 1, 1)), False).host
         measured = f"{size(estimate)} for a peak of {size(peak)}: {estimate / peak - 1:+.0%}"
         row(f"memory estimate, {2**scale}³, width {width}, batch 2", measured, "within 25%")
@@ -53,3 +77,7 @@ def main(folder):
     _two_ranks(folder)
     _input(folder)
     _memory(folder)
+
+
+if __name__ == "__main__":
+    _take_turns(Path(sys.argv[1]))

@@ -3,6 +3,7 @@ import os
 import subprocess
 import tracemalloc
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -56,12 +57,15 @@ AXES = st.lists(st.integers(0, 32), min_size=2, max_size=2, unique=True).map(
 )
 
 
-@given(box=st.tuples(AXES, AXES, AXES), number=st.integers(0, 239))
-def test_any_box_reads_the_same_from_both_forms(small, box, number):
+@given(
+    box=st.tuples(*[AXES | st.just(range(32))] * 3), number=st.integers(0, 239), slab=st.integers(0, 1 << 19)
+)
+def test_any_box_reads_the_same_from_both_forms(small, box, number, slab):
     images, masks = oracle.volumes(small.dataset, [number])
     part = tuple(slice(axis.start, axis.stop) for axis in box)
     read, painted = empty_block(box), empty_block(box)
-    dense.read_box(small.data.volume("dense", number), 32, box, *read)
+    with mock.patch.object(dense, "_SLAB_BYTES", slab):
+        dense.read_box(small.data.volume("dense", number), 32, box, *read)
     colours = sparse.colours(json.loads(small.data.manifest.read_text())["palette"])
     sparse.SparseVolume.open(small.data.volume("sparse", number), 32).paint(box, colours, *painted)
     for image, mask in (read, painted):

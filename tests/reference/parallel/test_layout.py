@@ -1,4 +1,6 @@
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -82,6 +84,14 @@ def test_automatic_threads_together_fit_the_cpus(cpus, accelerated):
     assert workers + cores.compute_threads(cpus, accelerated) == cpus
     assert workers > 0 or not accelerated
     assert [cores.loader_workers(count, cpus, accelerated) for count in (0, 7)] == [0, 7]
+
+
+def test_only_the_threads_that_start_with_the_process_group_get_the_batch_policy():
+    with ThreadPoolExecutor(1) as pool:
+        with cores.threads_that_do_not_preempt(True):
+            pool.submit(int).result()
+        assert pool.submit(os.sched_getscheduler, 0).result() == os.SCHED_BATCH
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
 
 
 def test_ranks_divide_the_cpus_that_they_share(monkeypatch):
