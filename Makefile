@@ -1,10 +1,11 @@
 # Needs only Python 3.11 or newer. Everything else goes into .venv, at the versions of constraints.txt.
 PYTHON ?= python3
 SYSTEM ?= system.yml
+MINUTES ?= 10
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test install lint digest
+.PHONY: run test install lint benchmark gpu digest
 
 run: .venv/.runtime
 	$(BIN)/harness run "$(SYSTEM)" $(ARGS)
@@ -16,6 +17,18 @@ install: .venv/.runtime
 
 lint: .venv/.tox
 	$(BIN)/tox run -e lint,types
+
+benchmark: .venv/.benchmark
+	cd tests && ../$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: .venv/.test
+	$(BIN)/python -m pytest -m gpu
+	cd tests && MINUTES=$(MINUTES) ../$(BIN)/python -m benchmarks gpu
+
+# Adds the digest of the reference as it now is. Earlier entries stay, since results rest on them.
+digest: .venv/.runtime
+	@digest=$$($(BIN)/python -m fractalbench.reference.provenance) && \
+	{ grep -q "$$digest" rules/releases.yaml || printf -- '- "%s"\n' "$$digest" >> rules/releases.yaml; }
 
 .venv/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
@@ -34,7 +47,6 @@ lint: .venv/.tox
 	$(INSTALL) tox
 	@touch $@
 
-# Until the first release there is one entry. From then on, entries are only added.
-digest: .venv/.runtime
-	@digest=$$($(BIN)/python -m fractalbench.reference.provenance) && \
-	printf '# The digest of the reference in each release.\n- "%s"\n' "$$digest" > rules/releases.yaml
+.venv/.benchmark: .venv/.test
+	$(INSTALL) --editable '.[benchmark]'
+	@touch $@

@@ -1,11 +1,12 @@
 import shutil
+from functools import partial
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
-from support import product  # noqa: E402
+from support import inline, product  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -41,3 +42,9 @@ def result(campaign, tmp_path):
     """A copy of that real, passing result."""
     shutil.copytree(campaign[0] / "results", tmp_path / "results", ignore=shutil.ignore_patterns("figures"))
     return product.result_in(tmp_path)
+
+
+@pytest.fixture
+def here(tmp_path):
+    """Runs `harness` in the test's folder and process."""
+    return partial(inline.harness, cwd=tmp_path)

@@ -28,11 +28,11 @@ def _dice_in_fp32(job):
         return trainer.validate(loader.batches(plan)).dice
 
 
-def main(folder, problem="tiny"):
+def main(folder, problem="tiny", precisions=("fp32", "tf32", "fp16", "bf16")):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     seeds = [rules.issued_seed(problem, run) for run in range(SEEDS)]
     exact = {seed: _train(folder, problem, seed, "cpu", "fp32") for seed in seeds}
-    for precision in ("fp32", "tf32", "fp16", "bf16") if device == "cuda" else ("bf16",):
+    for precision in precisions if device == "cuda" else ("bf16",):
         found = []
         for seed, (_, losses, rows) in exact.items():
             job, own_losses, own_rows = _train(folder, problem, seed, device, precision)

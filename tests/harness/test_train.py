@@ -1,0 +1,177 @@
+"""`harness generate`, `train` and `show`, from outside."""
+
+import random
+import shutil
+import signal
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+from fractalbench import rules
+from fractalbench.harness import run_folder
+from fractalbench.reference.parallel.ranks import Rank
+from support import faults, workload
+from support.product import HARNESS, MPIEXEC, ROOT, flags, harness, logged, run, start, statistics, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def short(datasets):
+    return flags(workload.SHORT | {"dataset_dir": datasets, "device": "cpu"})
+
+
+def trace(folder):
+    return logged(folder / "log.txt", "weights_digest"), statistics(folder)
+
+
+def test_generate_ends_with_the_digest(here):
+    assert here("generate_fractals").split()[-1] == rules.problems()["tiny"].dataset_digest
+
+
+def test_a_settings_file_in_scaffolds_words_runs_unchanged(here, tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/scaffold_settings.yml", tmp_path / "given.yml")
+    (tmp_path / "less.yml").write_text("problem_scale: 4\nepochs: 7\n")
+    smaller = ("--epochs", 1, "--n-instances-used-per-fractal", 3, "--unet-base-width", 8)
+    output = here("benchmark", "-c", "given.yml", "-c", "less.yml", *smaller, status=1)
+    assert output.count("do nothing here") == 1
+    (log,) = tmp_path.glob("benchmark_runs/demo_*/log.txt")
+    found = [logged(log, key)[0] for key in ("problem_scale", "epochs", "dataset_seed", "seed", "precision")]
+    assert found == [4, 1, 42, 42, "bf16"]
+
+
+def test_a_sweep_has_a_folder_with_figures_for_each_combination(here, tmp_path, short):
+    (tmp_path / "sweep.yml").write_text(
+        "training_seed: [1, 2]\ndc_num_shards: [1, 1, 1]\ndc_shard_dims: [2, 3, 4]"
+    )
+    here("train", "-c", "sweep.yml", *short, "--epochs", 1, "--optimizer", "adam", "rmsprop", status=1)
+    logs = sorted(tmp_path.glob("runs/train_*/*/log.txt"))
+    assert [(*logged(log, "seed"), *logged(log, "optimizer")) for log in logs] == [
+        (1, "ADAM"), (1, "RMSProp"), (2, "ADAM"), (2, "RMSProp"),
+    ]  # fmt: skip
+    assert all(len(list(log.parent.glob("figures/*.png"))) == 4 for log in logs)
+    assert here("train", "--run-dir", logs[0].parents[1], status=1).count("nothing was run") == 4
+
+
+def test_restart_needs_a_run_and_other_settings_are_refused(here, short):
+    assert "--restart needs --run-dir" in here("train", "--restart", status=2)
+    assert "holds no run to restart" in here("train", "--restart", "--run-dir", "run", status=2)
+    here("train", *short, "--run-dir", "run", status=1)
+    assert "has T_0 10, not 3" in here("train", "--run-dir", "run", "--T-0", 3, status=2)
+
+
+def test_two_jobs_of_one_second_get_different_folders(tmp_path):
+    assert len({run_folder.new_folder(tmp_path, "train") for _ in range(20)}) == 20
+
+
+def test_a_plotting_failure_never_fails_a_run(here, short, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert "were not drawn" in here("train", *short, "--target-dice", 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("rank", "environment", "launch"),
+    [
+        (Rank(0, 1, 0, None), {}, "exec harness train"),
+        (
+            Rank(0, 8, 0, "Slurm"),
+            {"SLURM_STEP_NUM_TASKS": "8"},
+            "exec srun -N 2 -n 8 --ntasks-per-node 4 harness",
+        ),
+        (Rank(0, 8, 0, "Flux"), {"FLUX_TASK_RANK": "0"}, "exec flux run -N 2 -n 8 harness"),
+        (
+            Rank(0, 8, 0, "PMI"),
+            {"MPI_LOCALRANKID": "0", "PROFILE_TORCH": "a $(b)"},
+            "exec mpiexec -n 8 -ppn 4 harness",
+        ),
+    ],
+)
+def test_the_restart_script_repeats_the_launch(tmp_path, monkeypatch, rank, environment, launch):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    run_folder.write_restart_script(tmp_path, rank, 2 if rank.size > 1 else 1, rank.size)
+    run("bash", "-n", "restart.sh", cwd=tmp_path)
+    script = (tmp_path / "restart.sh").read_text()
+    assert launch in script
+    assert (
+        ("export PROFILE_TORCH='a $(b)'" in script)
+        == ("PROFILE_TORCH" in environment)
+        == ("PROFILE" in script)
+    )
+
+
+def test_a_run_that_one_of_two_shards_stopped_finishes_on_two_replicas(here, tmp_path, short):
+    here("train", *short, "--run-dir", "whole", status=1)
+    twice = "os.kill(os.getpid(), signal.SIGUSR1); os.kill(os.getpid(), signal.SIGTERM)"
+    env, folder = (
+        faults.injected(tmp_path, faults.STEP, twice, rank=1, when="call == 6"),
+        tmp_path / "it's $(a) run",
+    )
+    output = harness(
+        "train", *short, "--dc-num-shards", 2, 1, 1, "--run-dir", folder, cwd=tmp_path, env=env, status=75
+    )
+    assert "stopped after step 2 of epoch 2" in output
+
+    words = (folder / "restart.sh", "--dc-num-shards", 1, 1, 1, "--local-batch-size", 1)
+    assert "2 replicas" in run(*words, cwd="/", env={"PATH": "/usr/bin:/bin"}, status=1)
+    ours, theirs = (
+        safetensors.torch.load_file(path / "weights.safetensors") for path in (folder, tmp_path / "whole")
+    )
+    assert torch.cat([(ours[name] - theirs[name]).flatten() for name in theirs]).abs().mean() < 1e-4
+    for found, expected in zip(statistics(folder), statistics(tmp_path / "whole"), strict=True):
+        assert {key: float(text) for key, text in found.items()} == pytest.approx(
+            {key: float(text) for key, text in expected.items()}, rel=0.02
+        )
+
+
+def test_seeded_kills_and_a_ctrl_c_change_no_bit(tmp_path, short):
+    words = ("train", *short, "--epochs", 12, "--checkpoint-interval", 1, "--run-dir")
+    harness(*words, "whole", cwd=tmp_path, status=1)
+    chance, log = random.Random(6), tmp_path / "cut/log.txt"
+    for segment, number in enumerate((signal.SIGKILL, signal.SIGINT, signal.SIGKILL), start=1):
+        with start(HARNESS, *words, "cut", cwd=tmp_path) as child:
+            wait_for(lambda: len(logged(log, "segment_start")) == segment)  # noqa: B023
+            lines = log.read_text().count("\n") + chance.randrange(2, 12)
+            wait_for(lambda: log.read_text().count("\n") >= lines)  # noqa: B023
+            child.send_signal(number)
+            assert child.wait() == (75 if number == signal.SIGINT else -number)
+    harness(*words, "cut", cwd=tmp_path, status=1)
+    assert trace(tmp_path / "cut") == trace(tmp_path / "whole")
+
+
+@pytest.mark.mpi
+def test_under_mpiexec_each_copy_is_one_rank(tmp_path):
+    words = flags(workload.SHORT | {"target_dice": 1e-9, "device": "cpu"})
+    output = run(MPIEXEC, "-n", 2, HARNESS, "train", *words, cwd=tmp_path)
+    (folder,) = tmp_path.glob("runs/train_*")
+    assert (logged(folder / "log.txt", "number_of_ranks"), output.count("reached Dice 1e-09 in")) == ([2], 1)
+    assert "exec mpiexec -n 2 harness train" in (folder / "restart.sh").read_text()
+
+
+def test_the_workload_runs_under_plain_torchrun(tmp_path, datasets):
+    job = workload.make_job(tmp_path, datasets, ranks=2, target_dice=1e-9, **workload.SHORT)
+    workload.with_data(job).write(tmp_path / "job.json")
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2)
+    run(
+        *torchrun,
+        "--local-addr",
+        "127.0.0.1",
+        "-m",
+        "fractalbench.reference",
+        "train",
+        "job.json",
+        cwd=tmp_path,
+    )
+    assert logged(job.log, "global_batch_size") == [4]
+
+
+def test_show_draws_over_old_pictures(here, tmp_path, short):
+    here("train", *short, "--run-dir", "run", status=1)
+    (tmp_path / "pictures").mkdir()
+    (tmp_path / "pictures/slices.png").write_text("old")
+    here("show", "--run-dir", "run")
+    for name in ("categories", "volume", "slices"):
+        assert (tmp_path / f"pictures/{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert "there is no volume 10" in here("show", "--run-dir", "run", "--volume", 10, status=2)

@@ -1,0 +1,87 @@
+"""Editing a real result, as a careless or dishonest submitter might."""
+
+import json
+import shutil
+
+from fractalbench.harness.compliance.checker import check_paths, check_result
+from fractalbench.harness.compliance.mllog import read_log
+from support.product import records
+
+
+class Edit:
+    """A log's records, written back when the `with` ends."""
+
+    def __init__(self, result, run=4):
+        self.path = result / f"result_{run}.txt"
+        self.records = records(self.path)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.path.write_text("".join(f":::MLLOG {json.dumps(record)}\n" for record in self.records))
+
+    def all(self, *keys):
+        return [record for record in self.records if record["key"] in keys]
+
+    def __getitem__(self, key):
+        """The last record of the key."""
+        return self.all(key)[-1]
+
+    def __setitem__(self, key, value):
+        self[key]["value"] = value
+
+    def drop(self, *unwanted):
+        self.records = [record for record in self.records if not any(record is other for other in unwanted)]
+
+    def insert(self, before, *more):
+        place = next(n for n, record in enumerate(self.records) if record is before)
+        self.records[place:place] = more
+
+    def move(self, record, before):
+        self.drop(record)
+        self.insert(before, record)
+
+    def epoch(self, number):
+        return [record for record in self.records if record["metadata"].get("epoch_num") == number]
+
+
+def reseal(result):
+    """Mends the chain of digests and the summary, so that only the edit itself can be found."""
+    for run in range(1, 5):
+        with Edit(result, run) as log:
+            log["previous_log_digest"] = read_log(result / f"result_{run - 1}.txt", result).digest()
+    if summary := check_result(result).summary:
+        (result / "summary.json").write_text(json.dumps(summary))
+
+
+def broken_rules(*paths):
+    return {one.rule for verdict in check_paths(paths) for one in verdict.findings if one.is_fault}
+
+
+def variant(result, root, submitter="local", system="box", pace=1.0, **values):
+    """A passing result of another submitter or system, whose clock runs at another pace."""
+    target = root / submitter / "results" / system / "tiny"
+    target.mkdir(parents=True)
+    named = {"submission_org": submitter, "submission_platform": system, "campaign": submitter + system}
+    origin = records(result / "result_0.txt")[0]["time_ms"]
+    for run in range(5):
+        shutil.copy(result / f"result_{run}.txt", target)
+        with Edit(target, run) as log:
+            for key, value in (named | values).items():
+                log[key] = value
+            log["step_time_s"] = log["step_time_s"]["value"] * pace
+            log.drop(log["rank_times"])
+            for record in log.records:
+                record["time_ms"] = origin + round((record["time_ms"] - origin) * pace)
+
+    ranks = values.get("number_of_ranks", 1)
+    given = {"submitter": submitter, "problem": "tiny", "system": {"name": system, "ranks_per_node": ranks}}
+    (target / "system.yml").write_text(json.dumps(given))
+    described = json.loads(next(result.parents[2].glob("systems/*.json")).read_text())
+    (root / submitter / "systems").mkdir(exist_ok=True)
+    (root / submitter / "systems" / f"{system}.json").write_text(
+        json.dumps(described | {"submitter": submitter, "system_name": system})
+    )
+    reseal(target)
+    return target
