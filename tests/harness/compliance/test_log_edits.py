@@ -78,7 +78,7 @@ EDITS = {
     },
     "LOG-2": {"another benchmark": stated("submission_benchmark", "cosmoflow")},
     "LOG-3": {
-        **{f"no {key}": dropped(key) for key in ("seed", "submission_org", "train_samples", "weights_digest")},
+        **{f"no {key}": dropped(key) for key in ("seed", "submission_org", "eval_samples", "weights_digest")},
         "two values": lambda log: log.insert(log["seed"], log["seed"] | {"value": 1}),
         "an unknown division": stated("submission_division", "hybrid"),
         "a later format": stated("log_format_version", 2),
@@ -147,7 +147,7 @@ EDITS = {
     "RUN-5": {"past the cap": stated("epochs", 1)},
     "SCORE-2": {
         "an unissued seed": lambda log: [stated(key, 7)(log) for key in ("seed", "training_seed")],
-        "another run's seed": stated("seed", rules.issued_seed("tiny", 0)),
+        "a seed that is not the training seed": stated("training_seed", 7),
     },
     "DIV-1": {
         key: stated(key, value)
@@ -165,7 +165,7 @@ EDITS = {
         "precision left at auto": stated("precision", "auto"),
     },
     "DATA-1": {"another data set": stated("dataset_digest", rules.problems()["small"].dataset_digest)},
-    "CODE-1": {"an edited reference": stated("reference_digest", "0" * 64), "no digest": dropped("reference_digest")},
+    "CODE-1": {"an edit": stated("reference_digest", "0" * 64), "no digest": dropped("reference_digest")},
     "CODE-2": {"own code without a digest": stated("implementation", "mine")},
 }  # fmt: skip
 
@@ -203,7 +203,7 @@ def test_a_killed_segment_is_charged_to_its_last_record_and_an_interval_more(res
         log.insert(
             first, copy.deepcopy(first), first | {"key": "progress", "time_ms": first["time_ms"] + 700}
         )
-        for record in log.records[log.records.index(log["progress"]) + 1 :]:
+        for record in log.records[log.records.index(log.all("progress")[0]) + 1 :]:
             record["time_ms"] += 3_600_000
         segment(log, first, None)
     reseal(result)

@@ -50,10 +50,10 @@ def test_a_repeated_seed_in_the_open_division(result):
     assert "SCORE-2" in broken_rules(result)
 
 
-@pytest.mark.parametrize("campaign", [{}, {"campaign": "same"}])
-def test_the_best_run_of_another_campaign(result, tmp_path, campaign):
-    ours = variant(result, tmp_path / "a", **campaign)
-    theirs = variant(result, tmp_path / "b", pace=0.999, **{"campaign": "other"} | campaign)
+@pytest.mark.parametrize("renamed", [{}, {"campaign": "same"}])
+def test_the_best_run_of_another_campaign(result, tmp_path, renamed):
+    ours = variant(result, tmp_path / "a", **renamed)
+    theirs = variant(result, tmp_path / "b", pace=0.999, **{"campaign": "other"} | renamed)
     shutil.copy(theirs / "result_2.txt", ours)
     assert "SCORE-3" in broken_rules(ours)
 
