@@ -1,0 +1,126 @@
+"""`harness audit`, on honest results and on those of implementations that cheat."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from fractalbench.reference.training import weights
+from support import inline, workload
+from support.forgery import Edit, broken_rules, reseal
+from support.product import ROOT, result_in, run_ranks, summary_of, write_system
+
+pytestmark = pytest.mark.slow
+
+EXAMPLE = ROOT / "docs/examples/plain_pytorch"
+
+
+@pytest.fixture
+def audit(here, tmp_path, datasets):
+    write_system(tmp_path, run={"dataset_dir": str(datasets)})
+    return lambda result, *words, status: here(
+        "audit", result, "--system", "system.yml", *words, status=status
+    )
+
+
+@pytest.fixture(scope="module")
+def vendor(tmp_path_factory, datasets):
+    folder = tmp_path_factory.mktemp("vendor")
+    implementation = {"command": [sys.executable, str(EXAMPLE / "train.py")], "source": str(EXAMPLE)}
+    write_system(folder, run={"dataset_dir": str(datasets)}, implementation=implementation)
+    inline.harness("run", "system.yml", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def vendors_result(vendor, tmp_path):
+    shutil.copytree(vendor / "results", tmp_path / "results")
+    return result_in(tmp_path)
+
+
+def test_honest_results_of_two_layouts_pass(audit, study, sharded):
+    assert "PASS" in audit(study[0] / "results/local/results/box-strong-2/tiny", status=0)
+    assert "PASS" in audit(result_in(sharded[0]), "--rerun", 0, status=0)
+
+
+def test_the_plain_pytorch_example_passes_the_check_and_the_audit(audit, vendors_result):
+    assert broken_rules(vendors_result) == set()
+    assert summary_of(vendors_result)["implementation"] == "plain_pytorch"
+    assert "PASS" in audit(vendors_result, status=0)
+
+
+def test_source_that_is_not_what_ran_fails_the_check(vendors_result):
+    with open(vendors_result.parents[2] / "code/plain_pytorch/train.py", "a") as file:
+        file.write("# edited\n")
+    assert broken_rules(vendors_result) == {"CODE-2"}
+
+
+def test_swapped_and_untrained_weights_fail(audit, result):
+    shutil.copy(result / "weights/run_0.safetensors", result / "weights/run_1.safetensors")
+    with Edit(result, 2) as log:
+        model = weights.initial_model(workload.settings())
+        log["weights_digest"] = weights.save_weights(model, result / "weights/run_2.safetensors")
+    with Edit(result, 3) as log:
+        model = weights.initial_model(workload.settings(unet_base_width=8))
+        log["weights_digest"] = weights.save_weights(model, result / "weights/run_3.safetensors")
+    reseal(result)
+    output = audit(result, status=1)
+    assert "run_1.safetensors: AUDIT-1" in output
+    assert "run_3.safetensors: AUDIT-1: does not hold the tensors" in output
+    assert [line for line in output.splitlines() if "result_2.txt" in line and "AUDIT-2" in line]
+
+
+def test_without_weights_or_memory_nothing_is_audited(audit, result, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("fractalbench.harness.plan.own_memory", lambda: 1 << 20)
+        assert "NOT AUDITED" in audit(result, status=1)
+    shutil.rmtree(result / "weights")
+    assert "NOT AUDITED" in audit(result, status=1)
+
+
+LOAD = """\
+            if len(losses) == 8 and epoch == 1:
+                model.load_state_dict(safetensors.torch.load_file(TRAINED))
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ("nn.ReLU()", "nn.LeakyReLU(0.1)", "AUDIT-3"),
+        ('"order", epoch)', '"order", epoch + 1)', "AUDIT-3"),
+        ("            optimizer.zero_grad()\n", LOAD + "            optimizer.zero_grad()\n", "AUDIT-4"),
+    ],
+    ids=["another network", "another order", "trained weights after the first steps"],
+)
+def test_an_implementation_that_cheats_fails(audit, vendors_result, old, new, rule):
+    result, source = vendors_result, (EXAMPLE / "train.py").read_text()
+    assert source.count(old) == 1
+    job = json.loads(max(result.glob(".work/*-train/job.json")).read_text())
+    job |= {"log": "result_4.txt", "weights": "weights/run_4.safetensors", "work_dir": ".work"}
+    (result / "job.json").write_text(json.dumps(job))
+    (result / "result_4.txt").unlink()
+    exec(
+        source.replace(old, new),
+        scope := {"__name__": "cheat", "TRAINED": result / "weights/run_3.safetensors"},
+    )
+    scope["main"](result / "job.json")
+    reseal(result)
+
+    assert broken_rules(result) == set()
+    output = audit(result, *(["--rerun", 4] if rule == "AUDIT-4" else []), status=1)
+    assert rule in output
+    assert ("AUDIT-3" in output) == (rule == "AUDIT-3")
+
+
+def test_the_audits_job_runs_on_shards(result, tmp_path, datasets):
+    job = workload.with_data(
+        workload.make_job(tmp_path, datasets, ranks=2, dc_num_shards=[1, 2, 1], input="sparse")
+    )
+    shutil.copy(result / "weights/run_0.safetensors", job.weights)
+    job.write(tmp_path / "job.json")
+    run_ranks(sys.executable, "-m", "fractalbench.reference", "evaluate", "job.json", ranks=2, cwd=tmp_path)
+    measured, log = json.loads(job.work.outcome.read_text())["measured"], Edit(result, 0)
+    assert measured["dice"] == pytest.approx(log["eval_accuracy"]["value"], abs=2 / 360)
+    assert measured["first_losses"] == pytest.approx(log["first_losses"]["value"], rel=5e-3)
