@@ -38,10 +38,19 @@ def text():
             parts += [f"## {name}", section["description"], _table(described)]
             if fields := _names(section["properties"], "mlperf"):
                 parts.append(f"MLPerf's other fields are text: {fields}.")
-    parts += ["## run", "These are also the keys of `-c` files, and the flags of `generate`, `train` and `show`."]
+    parts += [
+        "## run",
+        "These are also the keys of `-c` files, and the flags of `generate`, `train` and `show`.",
+    ]
     for group, meaning in GROUPS.items():
-        parts += [f"### {group}", meaning, _table({key: one for key, one in run.items() if one["x-group"] == group})]
-    parts.append(f"ScaFFold's other keys are accepted and do nothing: {_names(run, 'inert')}. `scale` must be 1.")
+        parts += [
+            f"### {group}",
+            meaning,
+            _table({key: one for key, one in run.items() if one["x-group"] == group}),
+        ]
+    parts.append(
+        f"ScaFFold's other keys are accepted and do nothing: {_names(run, 'inert')}. `scale` must be 1."
+    )
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(parts) + "\n"
 
 

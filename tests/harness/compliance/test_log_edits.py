@@ -210,3 +210,10 @@ def test_a_killed_segment_is_charged_to_its_last_record_and_an_interval_more(res
     assert broken_rules(result) <= {"SCORE-4"}, "only the hour's pause may overlap the next run"
     assert summary_of(result)["runs"][run]["segments"] == 2
     assert summary_of(result)["runs"][run]["time_to_train_s"] == pytest.approx(before + 0.7 + 10, abs=1e-6)
+
+
+def test_an_absolute_path_is_a_note_and_no_failure(result):
+    with Edit(result) as log:
+        log["seed"]["metadata"]["file"] = "/home/someone/train.py"
+    (verdict,) = check_paths([result])
+    assert (verdict.passed, [finding.rule for finding in verdict.findings]) == (True, ["LOG-4"])

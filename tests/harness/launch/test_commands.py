@@ -34,7 +34,7 @@ ODD = [
         (Launcher("mpi", 1, options=("--map-by", "numa")), True, "mpiexec -n 8 --map-by numa"),
         (Launcher("slurm", 1, options=("-c4",)), False,
          "srun --nodes=2 --ntasks=8 --ntasks-per-node=4 --kill-on-bad-exit=1 -c4"),
-        (Launcher("custom", 1, ("flux", "run", "-N{nodes}", "-n{ranks}", "{command}")), False, "flux run -N2 -n8"),
+        (Launcher("custom", 1, ("flux", "-N{nodes}", "-n{ranks}", "{command}")), False, "flux -N2 -n8"),
         (Launcher("custom", 1, ("jsrun", "-r", "{ranks_per_node}")), False, "jsrun -r 4"),
     ],
 )  # fmt: skip

@@ -1,0 +1,91 @@
+"""What a release promises: the same code, the same computation, and that what users stored still opens."""
+
+import json
+import re
+import shutil
+import tomllib
+
+import pytest
+
+from fractalbench import rules
+from fractalbench.harness.compliance.checker import check_paths
+from fractalbench.harness.config.reading import read_systems
+from fractalbench.harness.scoring import convergence
+from fractalbench.reference import provenance
+from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.training import schedule
+from support import workload
+from support.product import ROOT, contents, statistics, summary_of
+
+STORED = ROOT / "tests/fixtures/release-1.0"
+PUBLISHED = sorted(path.parent for path in ROOT.glob("results/fractalbench/results/*/*/summary.json"))
+
+
+def test_the_reference_is_a_released_one():
+    assert provenance.reference_digest() in rules.table("releases"), (
+        "reference/ has changed. If that is meant, run `make digest` to add its new digest to "
+        "rules/releases.yaml, and keep the earlier entries."
+    )
+
+
+def test_the_digest_ignores_line_ends_and_stray_files_but_no_edit(tmp_path):
+    copy = shutil.copytree(ROOT / "reference", tmp_path / "reference")
+    (copy / "unet.py").write_bytes((copy / "unet.py").read_bytes().replace(b"\n", b"\r\n"))
+    (copy / ".#unet.py").touch()
+    assert provenance.reference_digest(copy) == provenance.reference_digest()
+    (copy / "parallel/norm.py").write_text((copy / "parallel/norm.py").read_text() + " ")
+    assert provenance.reference_digest(copy) != provenance.reference_digest()
+
+
+@pytest.mark.parametrize("problem", ["tiny", "small"])
+def test_the_first_steps_have_their_pinned_losses(tmp_path, datasets, problem):
+    job = workload.with_data(workload.make_job(tmp_path, datasets, problem))
+    order = schedule.epoch_order(job.settings.training_seed, 1, Manifest.read(job.data).training)
+    with workload.trainer_for(job, workload.lone_mesh(), "fp64") as (trainer, loader):
+        batches = loader.batches(schedule.global_batches(order, job.global_batch_size)[:3])
+        losses = [trainer.step(batch, job.settings.starting_learning_rate)[0].item() for batch in batches]
+    assert losses == pytest.approx(rules.table("first_losses")[problem], rel=1e-9)
+
+
+def test_the_images_have_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for name in ("apptainer.def", "Dockerfile"):
+        assert re.findall(r'image\.version[= ]"?([\d.]+)', (ROOT / name).read_text()) == [version]
+
+
+def test_the_published_results_pass_with_their_scores():
+    verdicts = check_paths([path for path in (ROOT / "results").iterdir() if path.name != "local"])
+    assert len(verdicts) >= len(PUBLISHED) >= 4
+    for verdict in verdicts:
+        assert (verdict.findings, verdict.summary["fom"]) == ([], summary_of(verdict.path)["fom"])
+
+
+@pytest.mark.parametrize("result", PUBLISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_the_reference_passes_its_own_convergence_test(result):
+    summary = summary_of(result)
+    point = convergence.point_for(summary["problem"], summary["layout"]["global_batch_size"])
+    assert point is None or summary["epochs"] >= point.limit
+    assert point or summary["problem"] not in ("tiny", "small")
+
+
+def test_every_convergence_point_has_enough_runs():
+    counts = [len(epochs) for points in rules.table("convergence").values() for epochs in points.values()]
+    assert min(counts) >= convergence.LEAST_RUNS
+
+
+def test_a_data_set_and_a_stopped_run_of_release_1_0_go_on(here, tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    before = contents(tmp_path / "datasets")
+    output = here("train", "--restart", "--run-dir", "run", status=1)
+    assert "data: reused" in output
+    assert contents(tmp_path / "datasets") == before
+    expected = json.loads((STORED / "uninterrupted.json").read_text())
+    assert [float(row["overall_loss"]) for row in statistics(tmp_path / "run")] == pytest.approx(
+        expected, rel=1e-3
+    )
+    assert '"checkpoint": {"epoch": 2, "step": 2}' in (tmp_path / "run/log.txt").read_text()
+
+
+def test_a_system_file_of_release_1_0_opens():
+    (system,) = read_systems(PUBLISHED[0] / "system.yml")
+    assert system.folder_name == PUBLISHED[0].parent.name
