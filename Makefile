@@ -11,7 +11,7 @@ run: .venv/.runtime
 	$(BIN)/harness run "$(SYSTEM)" $(ARGS)
 
 test: .venv/.test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
 install: .venv/.runtime
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 from functools import partial
 
@@ -5,11 +6,22 @@ import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Threads that spin while they wait for each other would starve the other worker.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 from support import inline, product  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker makes the shared campaigns. The other has all large launches, so that no two overlap."""
+    for item in items:
+        shares = {"campaign", "study", "sharded", "vendor"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("campaigns" if shares else "rest"))
 
 
 def pytest_runtest_setup(item):

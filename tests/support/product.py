@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 HARNESS = str(BIN / "harness")
 MPIEXEC = str(BIN / "mpiexec")
-ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def environment(**more):

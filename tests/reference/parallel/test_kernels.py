@@ -14,8 +14,12 @@ from support import workload
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_on_two_threads():
+    before = torch.get_num_threads()
     torch.manual_seed(0)
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 def block(*shape, dtype=torch.float64):
