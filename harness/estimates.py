@@ -10,7 +10,7 @@ from fractalbench.reference.parallel.layout import Layout
 from fractalbench.reference.settings import Settings
 
 _CPU_PROCESS = 400 << 20
-_GPU_PROCESS = 2 << 30
+_GPU_PROCESS = 4 << 30
 _GPU_CONTEXT = 1 << 30
 
 

@@ -163,6 +163,10 @@ def _audit(arguments: Namespace, reviewer: System | None) -> list[Finding]:
 def main(arguments: Namespace) -> int:
     if not arguments.result.is_dir():
         raise InputError(f"{arguments.result} is not a folder. Name the folder that holds the five logs.")
+    if not any(arguments.result.glob("*result_*.*")):
+        raise InputError(
+            f"{arguments.result} holds no log. An audit takes one result: SUBMITTER/results/SYSTEM/PROBLEM."
+        )
     try:
         findings = _audit(arguments, read_systems(arguments.system)[-1] if arguments.system else None)
     except NotAuditedError as error:

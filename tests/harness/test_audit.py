@@ -71,6 +71,10 @@ def test_swapped_and_untrained_weights_fail(audit, result):
     assert [line for line in output.splitlines() if "result_2.txt" in line and "AUDIT-2" in line]
 
 
+def test_a_submitters_folder_is_not_taken_for_a_result(audit, result):
+    assert "An audit takes one result" in audit(result.parents[2], status=2)
+
+
 def test_without_weights_or_memory_nothing_is_audited(audit, result, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("fractalbench.harness.plan.own_memory", lambda: 1 << 20)
