@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import partial
@@ -5,6 +6,7 @@ from functools import partial
 import pytest
 from hypothesis import settings
 
+gc.set_threshold(200_000)
 pytest.register_assert_rewrite("support")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Threads that spin while they wait for each other would starve the other worker.

@@ -5,6 +5,10 @@ import importlib
 import tempfile
 from pathlib import Path
 
+from support import product
+
+# Commands are timed as users run them.
+product.SITE = ""
 DEFAULT = ("data", "steps", "ranks", "commands")
 
 parser = argparse.ArgumentParser(description=__doc__)

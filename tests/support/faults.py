@@ -1,6 +1,9 @@
 """Faults in one rank of a real launch, placed through sitecustomize so that the product needs no hook."""
 
 import textwrap
+from pathlib import Path
+
+from support.product import SITE
 
 _SITE = """\
 import os, signal, sys, time
@@ -40,5 +43,5 @@ def injected(folder, where, fault, rank=0, when="call == 3"):
         when=when,
         fault=textwrap.indent(fault, " " * 12),
     )
-    (site / "sitecustomize.py").write_text(text)
+    (site / "sitecustomize.py").write_text(Path(SITE, "sitecustomize.py").read_text() + text)
     return {"PYTHONPATH": str(site)}

@@ -18,12 +18,13 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 HARNESS = str(BIN / "harness")
 MPIEXEC = str(BIN / "mpiexec")
+SITE = str(ROOT / "tests/support/site")
 ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def environment(**more):
-    if "PYTHONPATH" in more and "PYTHONPATH" in os.environ:
-        more["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
+    paths = (more.get("PYTHONPATH"), os.environ.get("PYTHONPATH"), SITE)
+    more["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return os.environ | ENVIRONMENT | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | more
 
 

@@ -62,5 +62,8 @@ def test_compilation_composes_with_shards_and_checkpointing(tmp_path, datasets):
         "unet_bottleneck_dim": 3,
         "local_batch_size": 1,
     }
-    for found in equivalence.measure_on_ranks(tmp_path, datasets, 2, {"all": SHARDED | changes})["all"]:
+    # Nor need it probe the processor and compile the headers of vector instructions.
+    env = {"TORCHINDUCTOR_VEC_ISA_OK": "0"}
+    cases = {"all": SHARDED | changes}
+    for found in equivalence.measure_on_ranks(tmp_path, datasets, 2, cases, lambda _: env)["all"]:
         equivalence.assert_exact(found)
