@@ -1,19 +1,17 @@
-"""What the user sees while the harness works: bars on a terminal, plain lines anywhere else."""
+"""What the user sees while the harness works: bars on a terminal, plain lines anywhere else.
+
+rich is imported where it is used, since `validate` and `check` need none and should answer at once.
+"""
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box, progress
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from fractalbench.harness.launch.supervisor import Listener
 from fractalbench.harness.text import printable
 
+Listener = Callable[[Mapping[str, Any]], None]
 _PLAIN_INTERVAL_S = 30
 
 
@@ -31,6 +29,11 @@ def say_rows(rows: Iterable[tuple[str, str]]) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     # On a narrow terminal a cell folds, since a number cut short would be another number.
     columns = (Column(name, overflow="fold") for name in header)
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
@@ -64,6 +67,9 @@ def _plain(title: str) -> Iterator[Listener]:
 
 @contextmanager
 def _bar(title: str) -> Iterator[Listener]:
+    from rich import progress
+    from rich.text import Text
+
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

@@ -22,10 +22,11 @@ from typing import Any, Self
 
 import psutil
 
+from fractalbench.harness.console import Listener
 from fractalbench.harness.launch.commands import Command
 from fractalbench.harness.launch.shim import follow_parent
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.launch.supervisor import Listener, Task, launch, supervise
+from fractalbench.harness.launch.supervisor import Task, launch, supervise
 from fractalbench.reference import atomic
 from fractalbench.reference.errors import InputError, RunError
 from fractalbench.reference.job import Outcome

@@ -3,12 +3,13 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fractalbench.harness.console import Listener
 from fractalbench.harness.launch.commands import Command, commands
 from fractalbench.harness.launch.diagnosis import diagnose
 from fractalbench.harness.launch.processes import Processes
@@ -21,8 +22,6 @@ from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.parallel.failures import Failure, read_failures
 from fractalbench.reference.parallel.watchdog import START_UP_FACTOR
 from fractalbench.reference.stop import StopRequest
-
-Listener = Callable[[Mapping[str, Any]], None]
 
 _OWN_ACTIONS = ("stage", "probe", "predict")
 _POLL_S = 0.1

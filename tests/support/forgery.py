@@ -78,7 +78,7 @@ def variant(result, root, submitter="local", system="box", pace=1.0, **values):
     ranks = values.get("number_of_ranks", 1)
     given = {"submitter": submitter, "problem": "tiny", "system": {"name": system, "ranks_per_node": ranks}}
     (target / "system.yml").write_text(json.dumps(given))
-    described = json.loads(next(result.parents[2].glob("systems/*.json")).read_text())
+    described = json.loads((result.parents[2] / "systems" / f"{result.parent.name}.json").read_text())
     (root / submitter / "systems").mkdir(exist_ok=True)
     (root / submitter / "systems" / f"{system}.json").write_text(
         json.dumps(described | {"submitter": submitter, "system_name": system})
