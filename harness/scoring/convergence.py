@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fractalbench import rules
+from fractalbench.harness.scoring import student
 
 LEAST_RUNS = 10
 _LEAST_DEVIATION = 0.5
@@ -26,10 +27,8 @@ class Point:
 
     @property
     def limit(self) -> float:
-        from scipy.special import stdtrit  # Slow to import, and only needed where there is a point.
-
         theirs = rules.RUNS - 2
-        t = float(stdtrit(self.kept_runs + theirs - 2, 0.95))
+        t = student.quantile(0.95, self.kept_runs + theirs - 2)
         return self.mean - t * self.deviation * math.sqrt(1 / self.kept_runs + 1 / theirs)
 
 

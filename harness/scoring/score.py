@@ -4,8 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-# Student's t at 97.5% with the 2 degrees of freedom that three kept runs leave.
-_T_TWO_DEGREES = 4.302652729749464
+from fractalbench.harness.scoring import student
 
 
 def trimmed_mean(values: Sequence[float]) -> float | None:
@@ -23,4 +22,4 @@ def half_width(times: Sequence[float]) -> float:
     kept = sorted(times)[1:-1]
     winsorised = [kept[0], *kept, kept[-1]]
     error = statistics.stdev(winsorised) / (len(kept) / len(times) * math.sqrt(len(times)))
-    return _T_TWO_DEGREES * error
+    return student.quantile(0.975, len(kept) - 1) * error

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fractalbench.harness.scoring import convergence, score
+from fractalbench.harness.scoring import convergence, score, student
 from fractalbench.harness.scoring.convergence import Point
 
 TIMES = st.lists(st.floats(0.001, 1e6), min_size=5, max_size=5)
@@ -46,3 +46,9 @@ def test_points_are_interpolated_on_the_lower_hull_and_never_extrapolated():
     assert convergence.lower_hull(points) == [1, 4]
     assert convergence.interpolate(points, 3) == Point(12, 3, 8)
     assert convergence.interpolate(points, 5) is None
+
+
+@pytest.mark.parametrize("probability", [0.95, 0.975])
+def test_students_quantiles_are_scipys(probability):
+    found = [student.quantile(probability, degrees) for degrees in range(1, 200)]
+    assert found == pytest.approx(stats.t.ppf(probability, range(1, 200)), rel=1e-9)
