@@ -12,20 +12,23 @@ from fractalbench.reference import atomic
 
 def main(arguments: Namespace) -> int:
     leaderboard = Leaderboard.of(check_paths(arguments.paths))
+    contents = {
+        "leaderboard.html": pages.leaderboard_page(leaderboard),
+        # With a byte-order mark, without which Excel garbles accents.
+        "leaderboard.csv": tables.as_csv(leaderboard).encode("utf-8-sig"),
+        "leaderboard.json": tables.as_json(leaderboard).encode(),
+    }
+    # Before anything is printed, since `| head` ends the command.
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        atomic.write_bytes(arguments.out / name, content)
+
     for board in leaderboard.boards:
         console.say_titled_table(board.title, tables.BOARD, map(tables.board_row, board.entries))
     for study in leaderboard.studies:
         console.say_titled_table(tables.study_title(study), tables.STUDY, tables.study_rows(study))
     for one in leaderboard.unranked:
         console.say("\n  ".join(map(one_line, [f"not ranked: {one.path}", *one.reasons])))
-
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    for name, content in (
-        ("leaderboard.html", pages.leaderboard_page(leaderboard)),
-        # With a byte-order mark, without which Excel garbles accents.
-        ("leaderboard.csv", tables.as_csv(leaderboard).encode("utf-8-sig")),
-        ("leaderboard.json", tables.as_json(leaderboard).encode()),
-    ):
-        atomic.write_bytes(arguments.out / name, content)
+    for name in contents:
         console.say(f"Wrote {arguments.out / name}")
     return 0 if leaderboard.boards else 1

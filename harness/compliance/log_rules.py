@@ -49,7 +49,7 @@ def initialisation_is_short_and_comes_first(run: Run) -> Iterator[Finding]:
         yield run.finding("TIME-2", None, f"there is no {'init_stop' if starts else 'init_start'}")
     elif run.timeline.segments:
         clock, first = run.timeline.segments[0].start, min(record.time_ms for record in starts)
-        if not starts[0].line < stops[0].line <= stops[-1].line < clock.line or first > clock.time_ms:
+        if not starts[0].index < stops[0].index <= stops[-1].index < clock.index or first > clock.time_ms:
             yield run.finding("TIME-2", stops[-1], "init_start, init_stop and run_start are out of order")
         elif clock.time_ms - first > MAX_INITIALISATION_MS:
             minutes = (clock.time_ms - first) / 60_000
@@ -58,18 +58,18 @@ def initialisation_is_short_and_comes_first(run: Run) -> Iterator[Finding]:
 
 @_rule(_ANY_LOG)
 def caches_were_cleared_before_each_segment(run: Run) -> Iterator[Finding]:
-    records, after = run.log.all("cache_clear"), 0
+    records, after = run.log.all("cache_clear"), -1
     for record in records:
         if record.value is not True:
             yield run.finding("TIME-3", record, f"cache_clear is {quoted(record.value)}")
-    lines = iter(record.line for record in records)
+    indices = iter(record.index for record in records)
     for segment in run.timeline.segments:
-        if next((line for line in lines if line > after), math.inf) > segment.start.line:
+        if next((index for index in indices if index > after), math.inf) > segment.start.index:
             yield run.finding(
                 "TIME-3", segment.start, f"no cache_clear comes before this {segment.start.key}"
             )
             return
-        after = segment.start.line
+        after = segment.start.index
 
 
 @_rule(_COMPLETE_LOG)
@@ -185,7 +185,7 @@ def run_stops_at_the_target(run: Run) -> Iterator[Finding]:
         yield run.finding(
             "RUN-4", stop, f"the status is success, but Dice {target} was not reached before it"
         )
-    elif hit and (hit is not run.timeline.validated[-1] or (begun and begun.line > hit.line)):
+    elif hit and (hit is not run.timeline.validated[-1] or (begun and begun.index > hit.index)):
         yield run.finding("RUN-4", hit, "the target was met here, and training went on")
     elif hit and status != "success":
         yield run.finding("RUN-4", stop, "the target was met, but the status is aborted")

@@ -39,6 +39,8 @@ _ABSOLUTE_PATH = re.compile(r'[:,\[] ?"(/[^"/]+/|[A-Za-z]:\\\\)')
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    index: int
+    """Gives the order, which lines do not where several records share one."""
     line: int
     time_ms: float
     key: str
@@ -107,15 +109,18 @@ def _depth(value: object) -> int:
     return depth
 
 
-def _parse(line: int, text: str) -> tuple[Record, int]:
+def _parse(index: int, line: int, text: str) -> tuple[Record, int]:
     """Raises ValueError. Console text may follow the record on its line."""
     try:
-        content, length = files.DECODER.raw_decode(text.lstrip())
+        content, length = files.DECODER.raw_decode(text := text.lstrip())
     except (ValueError, RecursionError) as error:
         raise ValueError("is cut off, too long or not JSON") from error
     if not isinstance(content, dict) or not isinstance(content.get("key"), str):
         raise ValueError("has no key")
-    if text.count("[") + text.count("{") > MAX_NESTING and _depth(content) > MAX_NESTING:
+    if (
+        text.count("[", 0, length) + text.count("{", 0, length) > MAX_NESTING
+        and _depth(content) > MAX_NESTING
+    ):
         raise ValueError("is nested too deeply")
     time_ms, metadata = content.get("time_ms", ""), content.get("metadata") or {}
     if not files.is_number(time_ms) or not 0 <= time_ms < _MAX_TIME_MS:
@@ -123,14 +128,14 @@ def _parse(line: int, text: str) -> tuple[Record, int]:
     if not isinstance(metadata, dict):
         raise ValueError("has metadata that is not an object")
     metadata = {name: value for name, value in metadata.items() if name not in ("file", "lineno")}
-    return Record(line, time_ms, content["key"], content.get("value"), metadata), length
+    return Record(index, line, time_ms, content["key"], content.get("value"), metadata), length
 
 
 def whole_records(file: BinaryIO) -> Iterator[Record]:
     """Of any key, passing over what cannot be read."""
-    for line, text in _candidates(file):
+    for index, (line, text) in enumerate(_candidates(file)):
         with suppress(ValueError):
-            yield _parse(line, text)[0]
+            yield _parse(index, line, text)[0]
 
 
 def _read(log: Log, file: BinaryIO) -> None:
@@ -140,7 +145,7 @@ def _read(log: Log, file: BinaryIO) -> None:
         if not text.lstrip().startswith("{") and text.strip():
             continue
         try:
-            record, length = _parse(line, text)
+            record, length = _parse(log.count, line, text)
         except ValueError as error:
             log.findings.append(Finding("LOG-1", log.path, line, f"this record {error}"))
             if len(log.findings) > _MAX_FINDINGS:
@@ -155,7 +160,7 @@ def _read(log: Log, file: BinaryIO) -> None:
             large_bytes += length if length > _ORDINARY_RECORD_BYTES else 0
         else:
             # Records of other keys only show that the run was alive, so a stretch of them is kept as one.
-            sign = Record(line, record.time_ms, "other", None, {})
+            sign = Record(record.index, line, record.time_ms, "other", None, {})
             log.records[len(log.records) - foreign :], foreign = [sign], True
         if (
             len(log.records) > MAX_KEPT_RECORDS

@@ -53,7 +53,7 @@ class Timeline:
 
     def elapsed(self, record: Record) -> float:
         """The seconds on the clock at a record."""
-        *before, own = (segment for segment in self.segments if segment.start.line <= record.line)
+        *before, own = (segment for segment in self.segments if segment.start.index <= record.index)
         return (sum(segment.milliseconds for segment in before) + record.time_ms - own.start.time_ms) / 1000
 
 

@@ -64,8 +64,10 @@ def result_page(verdict: Verdict, description: Mapping[str, Any], picture: Path)
 
 def _bars(board: Board) -> list[tuple[float, float, float]]:
     """For each entry, its FOM and the ends of its interval, in per cent of the column's width."""
-    full = 1.15 * board.entries[0].summary["fom"]
-    marks = ((entry.summary["fom"], *entry.summary["fom_interval"]) for entry in board.entries)
+    marks = [(entry.summary["fom"], *entry.summary["fom_interval"]) for entry in board.entries]
+    # One wild interval must not shrink all bars to nothing. It runs to the edge, as one without an end does.
+    best = marks[0][0]
+    full = 1.05 * min(4 * best, max(high or best for _, _, high in marks))
     return [
         (100 * fom / full, 100 * low / full, 100 * min(1, (high or full) / full)) for fom, low, high in marks
     ]

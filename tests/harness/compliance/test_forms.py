@@ -24,6 +24,8 @@ def each_line(change):
 
 FORMS = {
     "CRLF": lambda content: content.replace(b"\n", b"\r\n"),
+    "CR": lambda content: content.replace(b"\n", b"\r"),
+    "line ends lost among ranks": lambda content: content.replace(b"\n", b""),
     "a byte-order mark": lambda content: b"\xef\xbb\xbf" + content,
     "UTF-16": lambda content: content.decode().encode("utf-16"),
     "rank prefixes": each_line(lambda line: b" 0: " + line),

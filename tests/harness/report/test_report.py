@@ -12,7 +12,7 @@ from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.reference.datagen import sparse, volumes
 from support import workload
 from support.forgery import Edit, variant
-from support.product import result_in, summary_of
+from support.product import HARNESS, result_in, start, summary_of
 
 ODD = '=1+1;@A <script>alert(1)<b> & "x"'
 
@@ -65,6 +65,12 @@ def test_results_are_ranked_from_their_logs_and_broken_ones_stand_apart(here, re
     assert [(row["place"], row["reason"][:5]) for row in found[3:]] == [("", "SUB-4"), ("", "LOG-1")]
     assert float(found[2]["fom"]) == pytest.approx(summary_of(result)["fom"] / 50)
     assert output.count("not ranked") == 2
+
+
+def test_the_files_are_written_though_nobody_reads_the_table(result, tmp_path):
+    with start(HARNESS, "report", result, cwd=tmp_path) as child:
+        child.stdout.close()
+    assert rows(tmp_path)[0]["system"] == "box"
 
 
 def test_results_far_apart_are_not_within_the_noise(result):
