@@ -14,16 +14,22 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 from support import inline, product  # noqa: E402
 
+# One worker has all of these, since launches of many ranks would starve those that have a time limit.
+IN_TURN = {"test_equivalence", "test_memory", "test_generation_on_ranks", "test_failures", "test_doctor"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker makes the shared campaigns. The other has all large launches, so that no two overlap."""
     for item in items:
-        shares = {"campaign", "study", "sharded", "vendor"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("campaigns" if shares else "rest"))
+        fixtures, group = set(item.fixturenames), item.path.stem
+        if {"study", "sharded"} & fixtures:
+            item.add_marker(pytest.mark.install)
+        if {"campaign", "study", "sharded", "vendor"} & fixtures:
+            group = "campaigns"
+        item.add_marker(pytest.mark.xdist_group("launches" if group in IN_TURN else group))
 
 
 def pytest_runtest_setup(item):

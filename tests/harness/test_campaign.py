@@ -63,9 +63,8 @@ def test_five_runs_reach_the_target_and_the_last_line_has_their_fom(campaign):
     assert list(json.loads(ResultFolder(result).description.read_text())) == description.fields()
 
 
-def test_the_stock_checker_passes_fresh_logs_and_fails_a_lowered_dice(result, sharded):
-    for log in (result / "result_4.txt", result_in(sharded[0]) / "result_0.txt"):
-        assert "SUCCESS" in stock_checker(log, status=0)
+def test_the_stock_checker_passes_fresh_logs_and_fails_a_lowered_dice(result):
+    assert "SUCCESS" in stock_checker(result / "result_4.txt", status=0)
     with Edit(result) as log:
         log["eval_accuracy"] = 0.94
     assert "CHECK for 'run_stop' failed" in stock_checker(log.path, status=1)
@@ -113,6 +112,7 @@ def test_a_stopped_run_is_timed_as_the_sum_of_its_segments(sharded):
     first = summary_of(result_in(sharded[0]))["runs"][0]
     assert (first["segments"], first["time_to_train_s"]) == (2, summed / 1000)
     assert starts[1]["metadata"]["checkpoint"]["step"] > 0
+    assert "SUCCESS" in stock_checker(log.path, status=0)
 
 
 def test_wrapper_variables_and_staging_reach_the_ranks_and_are_not_published(sharded):

@@ -9,7 +9,7 @@ from fractalbench.harness import cli, jobs
 from fractalbench.harness.launch import supervisor
 from fractalbench.reference import __main__ as reference
 from fractalbench.reference.progress import Progress
-from support import workload
+from support import product, workload
 
 _supervise = supervisor.supervise
 
@@ -28,7 +28,13 @@ def _perform(task, *arguments):
 
 def harness(*words, cwd, status=0):
     output, inside = io.StringIO(), mock.patch.object(supervisor, "supervise", _perform)
-    with chdir(cwd), redirect_stdout(output), redirect_stderr(output), inside:
+    with (
+        chdir(cwd),
+        mock.patch.dict(os.environ, product.environment()),
+        redirect_stdout(output),
+        redirect_stderr(output),
+        inside,
+    ):
         try:
             ended = cli.main([str(word) for word in words])
         except SystemExit as usage:

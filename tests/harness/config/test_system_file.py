@@ -162,15 +162,15 @@ def test_the_full_problem_is_planned_for_6144_ranks(here):
 
 
 @pytest.mark.parametrize(
-    ("study", "expected"),
+    ("given", "expected"),
     [
         ({"scaling": "strong", "ranks": [4, 1, 2]}, [(1, 4), (2, 4), (4, 4)]),
         ({"scaling": "weak", "ranks": [1, 2]}, [(1, 4), (2, 8)]),
         ({"scaling": "weak", "ranks": [1, 8], "dc_num_shards": [[1], [2, 2]]}, [(1, 4), (8, 8)]),
     ],
 )
-def test_a_study_keeps_the_global_or_the_local_batch(tmp_path, study, expected):
-    points = read_systems(write_system(tmp_path, study=study))
+def test_a_study_keeps_the_global_or_the_local_batch(tmp_path, given, expected):
+    points = read_systems(write_system(tmp_path, study=given))
     assert [(point.layout.ranks, point.global_batch) for point in points] == expected
     assert len({point.folder_name for point in points}) == len(points)
 
