@@ -28,18 +28,14 @@ def environment(**more):
     return os.environ | ENVIRONMENT | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | more
 
 
+def _options(cwd, env):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return streams | {"cwd": cwd, "env": environment(**(env or {})), "text": True, "errors": "replace"}
+
+
 def run(*words, cwd, env=None, status=0):
     """Standard error is merged into the returned text. A `status` of None accepts any."""
-    done = subprocess.run(
-        [str(word) for word in words],
-        cwd=cwd,
-        env=environment(**(env or {})),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
+    done = subprocess.run([str(word) for word in words], **_options(cwd, env))
     assert status in (None, done.returncode), f"exit status {done.returncode}\n{done.stdout}"
     return done.stdout
 
@@ -51,15 +47,7 @@ def harness(*words, **options):
 
 
 def start(*words, cwd, env=None):
-    return subprocess.Popen(
-        [str(word) for word in words],
-        cwd=cwd,
-        env=environment(**(env or {})),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+    return subprocess.Popen([str(word) for word in words], **_options(cwd, env))
 
 
 def wait_for(condition, seconds=180):
