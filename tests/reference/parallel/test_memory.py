@@ -1,4 +1,3 @@
-import json
 import sys
 
 import pytest
@@ -7,7 +6,7 @@ from support import product, workload
 
 # A step on random data, with every freed block returned to the system, so that the peak is of live tensors.
 RANK = """
-import json, os, resource, sys
+import os, resource, sys
 from pathlib import Path
 import psutil, torch
 from fractalbench.reference.job import Job
@@ -20,7 +19,8 @@ with open_mesh(job, identify(os.environ, job.ranks, job.ranks), workload.idle_wa
     with start_worker(job, mesh) as worker:
         before = psutil.Process().memory_info().rss
         worker.trainer.step(next(worker.loader.batches([[0]])), 1e-3)
-        print(json.dumps(mesh.collect(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)))
+        grown = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        Path(sys.argv[1]).with_name(f"growth_{mesh.rank}").write_text(str(grown))
 """
 
 
@@ -31,7 +31,8 @@ def growth(folder, datasets, shards):
     workload.with_data(job).write(folder / "job.json")
     words = (sys.executable, "-c", RANK, folder / "job.json")
     env = {"MALLOC_MMAP_THRESHOLD_": "65536"}
-    return json.loads(product.run_ranks(*words, ranks=ranks, cwd=product.ROOT / "tests", env=lambda _: env))
+    product.run_ranks(*words, ranks=ranks, cwd=product.ROOT / "tests", env=lambda _: env)
+    return [int((folder / f"growth_{rank}").read_text()) for rank in range(ranks)]
 
 
 @pytest.mark.slow
