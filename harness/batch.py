@@ -12,8 +12,8 @@ from fractalbench.harness import console
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import commands, container, slurm
 from fractalbench.harness.launch.site import Site
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import RunError
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import RunError
 
 
 def is_needed(system: System) -> bool:

@@ -28,9 +28,10 @@ from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.results import ResultFolder
 from fractalbench.harness.staging import TARGET_VARIABLE
 from fractalbench.harness.text import quoted
-from fractalbench.reference import atomic, provenance
-from fractalbench.reference.errors import InputError, RunError
+from fractalbench.reference import provenance
 from fractalbench.reference.job import Job, Outcome
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError, RunError
 
 FORMAT_VERSION = 1
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from fractalbench import rules
 from fractalbench.harness.text import printable
-from fractalbench.reference import stop
-from fractalbench.reference.errors import BenchmarkError, describe
+from fractalbench.reference.runtime import stop
+from fractalbench.reference.runtime.errors import BenchmarkError, describe
 
 _EPILOG = """\
 exit status:

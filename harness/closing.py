@@ -19,9 +19,9 @@ from fractalbench.harness.report import pages, plots, tables
 from fractalbench.harness.report.figures import draw_run_safely, save
 from fractalbench.harness.results import ResultFolder
 from fractalbench.harness.text import figure
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import describe
-from fractalbench.reference.stop import StopRequest
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import describe
+from fractalbench.reference.runtime.stop import StopRequest
 
 
 def _shared_description(folder: ResultFolder) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fractalbench import rules
 from fractalbench.reference.datagen.manifest import DENSE_VOXEL_BYTES, index_bytes
-from fractalbench.reference.parallel import cores
-from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime import cores
 from fractalbench.reference.settings import Settings
 
 _CPU_PROCESS = 400 << 20

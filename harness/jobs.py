@@ -4,9 +4,9 @@ import sys
 
 from fractalbench.reference.__main__ import main
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
 
 
 def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:

@@ -20,10 +20,10 @@ from fractalbench.harness.config import layers
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import Choice
 from fractalbench.harness.config.settings import Given, Places, group
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import InputError
-from fractalbench.reference.parallel.layout import Layout
-from fractalbench.reference.parallel.ranks import Rank
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1

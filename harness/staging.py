@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fractalbench.reference import atomic
 from fractalbench.reference.datagen.manifest import DataFolder, FileRecord, Manifest, checksum_for
-from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
 
 TARGET_VARIABLE = "FRACTALBENCH_STAGE_TO"
 

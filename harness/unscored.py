@@ -18,11 +18,11 @@ from fractalbench.harness.launch.commands import Launcher
 from fractalbench.harness.launch.joined import Leader
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import Task, launch
-from fractalbench.reference.errors import InputError
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.ranks import Rank, detect
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.ranks import Rank, detect
+from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.stop import StopRequest
 
 
 def own_rank() -> Rank:

@@ -7,12 +7,12 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fractalbench.reference import caches, stop
-from fractalbench.reference.errors import BenchmarkError, describe
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.ranks import Rank, identify
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime import caches, stop
+from fractalbench.reference.runtime.errors import BenchmarkError, describe
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank, identify
+from fractalbench.reference.runtime.watchdog import Watchdog
 
 Performer = Callable[[str, Job, Rank, Watchdog, Progress], Outcome | None]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from fractalbench import rules
-from fractalbench.reference import atomic
 from fractalbench.reference.datagen.manifest import DataFolder
-from fractalbench.reference.errors import InputError, RunError
-from fractalbench.reference.parallel.layout import Layout, layout_conflicts
+from fractalbench.reference.layout import Layout, layout_conflicts
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError, RunError
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1

@@ -25,10 +25,10 @@ from fractalbench.harness.config.reading import parse_systems, read_systems
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.results import ResultFolder
-from fractalbench.reference.errors import BenchmarkError, InputError
 from fractalbench.reference.job import Outcome
-from fractalbench.reference.parallel.layout import layout_conflicts
-from fractalbench.reference.stop import StopRequest
+from fractalbench.reference.layout import layout_conflicts
+from fractalbench.reference.runtime.errors import BenchmarkError, InputError
+from fractalbench.reference.runtime.stop import StopRequest
 
 # Findings under which a log's numbers can still be compared with the reference's.
 _HARMLESS = ("TIME", "SUB", "CODE", "SCORE-3", "SCORE-4", "SCORE-5", "SCORE-6", "LOG-4")

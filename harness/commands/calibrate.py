@@ -13,7 +13,7 @@ from fractalbench.harness.compliance.run import Run, read_run
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.results import LOG_NAME
 from fractalbench.harness.scoring.convergence import LEAST_RUNS, Point
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 
 
 def _logs(path: Path) -> Iterator[Path]:

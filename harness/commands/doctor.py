@@ -11,8 +11,8 @@ from fractalbench.harness.config.faults import refusal
 from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.doctor.verdicts import Measured, Verdict, cpu_list, judge
 from fractalbench.harness.launch.supervisor import Task
-from fractalbench.reference.errors import InputError, RunError
-from fractalbench.reference.stop import EXIT_STATUS, StopRequest
+from fractalbench.reference.runtime.errors import InputError, RunError
+from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
 
 _LISTED_RANKS = 32
 _STALL_TIMEOUT_S = 60

@@ -6,7 +6,7 @@ from fractalbench.harness import console, unscored
 from fractalbench.harness.config import layers
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.launch.joined import follow
-from fractalbench.reference.stop import EXIT_STATUS
+from fractalbench.reference.runtime.stop import EXIT_STATUS
 
 
 def main(arguments: Namespace) -> int:

@@ -15,8 +15,8 @@ from fractalbench.harness import console, description
 from fractalbench.harness.compliance import files
 from fractalbench.harness.config.reading import parse_systems
 from fractalbench.harness.config.settings import resolve
-from fractalbench.reference import atomic, machine
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime import atomic, machine
+from fractalbench.reference.runtime.errors import InputError
 
 _TEMPLATE = """\
 # Check this file with `harness validate` and `harness doctor`, then start it with `harness run`.
@@ -51,7 +51,7 @@ container:
 def _measured() -> dict[str, Any]:
     import torch  # Slow to import, and the only judge of what can be trained on.
 
-    from fractalbench.reference.training.device import bind_device, measure_accelerator
+    from fractalbench.reference.runtime.device import bind_device, measure_accelerator
 
     device = bind_device("auto", 0)
     count = 0 if device.type == "cpu" else torch.get_device_module(device).device_count()

@@ -7,7 +7,7 @@ from fractalbench.harness.compliance.checker import check_paths
 from fractalbench.harness.report import pages, tables
 from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.harness.text import one_line
-from fractalbench.reference import atomic
+from fractalbench.reference.runtime import atomic
 
 
 def main(arguments: Namespace) -> int:

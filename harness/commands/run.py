@@ -17,9 +17,9 @@ from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import launch
 from fractalbench.harness.report import tables
 from fractalbench.harness.report.studies import find_studies
-from fractalbench.reference import lock
-from fractalbench.reference.errors import InputError
-from fractalbench.reference.stop import EXIT_STATUS, StopRequest
+from fractalbench.reference.runtime import lock
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
 
 
 def _drive(campaign: Campaign, site: Site, stop: StopRequest) -> bool:

@@ -6,8 +6,8 @@ from pathlib import Path
 from fractalbench.harness import console
 from fractalbench.harness.config import layers
 from fractalbench.harness.run_folder import RunPlan, stored_runs
-from fractalbench.reference import caches
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime import caches
+from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 
 

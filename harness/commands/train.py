@@ -12,12 +12,12 @@ from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.report.figures import draw_run_safely
 from fractalbench.harness.run_folder import RunPlan
 from fractalbench.harness.text import counted
-from fractalbench.reference import lock
-from fractalbench.reference.errors import InputError
 from fractalbench.reference.job import Outcome
-from fractalbench.reference.parallel.layout import Layout
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.stop import EXIT_STATUS
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime import lock
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.stop import EXIT_STATUS
 
 
 def _ranks(arguments: Namespace, rank: Rank) -> int | None:

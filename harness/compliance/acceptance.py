@@ -9,7 +9,7 @@ from fractalbench.harness.compliance.checker import Verdict, check_result
 from fractalbench.harness.compliance.findings import Finding
 from fractalbench.harness.scoring import convergence
 from fractalbench.harness.text import figure
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 
 DEFAULT_TOLERANCE = 5.0
 

@@ -19,7 +19,7 @@ from fractalbench.harness.compliance.submission_rules import check_submission
 from fractalbench.harness.results import ResultFolder
 from fractalbench.harness.scoring import convergence
 from fractalbench.harness.scoring.summary import summarise
-from fractalbench.reference.errors import InputError, describe
+from fractalbench.reference.runtime.errors import InputError, describe
 
 MAX_DEPTH = 16
 MAX_LOGS = 100

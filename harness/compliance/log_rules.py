@@ -12,8 +12,8 @@ from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.text import quoted
 from fractalbench.reference.datagen.manifest import DENSE_VOXEL_BYTES
+from fractalbench.reference.runtime.storage import RAM_DISKS
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.training.storage import RAM_DISKS
 
 MAX_INITIALISATION_MS = 30 * 60 * 1000
 # File systems report allocation late and in their own units.

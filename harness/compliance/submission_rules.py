@@ -17,7 +17,7 @@ from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.system import folder_name
 from fractalbench.harness.results import ResultFolder
 from fractalbench.harness.text import quoted
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 
 _REQUIRED_IN_SUMMARY = (
     "format_version",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 
 _MOST_SHOWN = 50
 

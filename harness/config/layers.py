@@ -15,7 +15,7 @@ from fractalbench.harness.config import layouts, settings, source
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.settings import Given
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 
 MAX_SWEEP = 1000

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from fractalbench import rules
-from fractalbench.reference.parallel.layout import Layout, layout_conflicts
+from fractalbench.reference.layout import Layout, layout_conflicts
 from fractalbench.reference.settings import Conflict, Settings
 
 _SUGGESTIONS = 3

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from fractalbench.harness.config.faults import Fault, Place, refusal
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 
 MAX_BYTES = 1 << 17
 MAX_DEPTH = 20

@@ -14,7 +14,7 @@ from fractalbench.harness.launch.commands import Launcher
 from fractalbench.harness.launch.container import Container, is_inside
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.results import ResultFolder
-from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1

@@ -13,18 +13,17 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from fractalbench.reference import machine
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel import cores
-from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.parallelize import parallelize
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training import storage, worker
-from fractalbench.reference.unet import UNet
+from fractalbench.reference.runtime import cores, machine, storage
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.training import worker
 
 _WINDOW_S, _WINDOWS, _REPEATS = 1.5, 3, 10
 _MESSAGE_BYTES, _MESSAGES = 16 << 20, 5
@@ -100,7 +99,10 @@ def _network(mesh: Mesh) -> dict[str, Any]:
         mesh.barrier()
         return _MESSAGES * _MESSAGE_BYTES / (time.perf_counter() - began)
 
-    return {"all_reduce_rate": rate(lambda: mesh.sum(message)), "halo_rate": rate(lambda: chain.swap(faces))}
+    return {
+        "all_reduce_rate": rate(lambda: mesh.sum(message)),
+        "halo_rate": rate(lambda: chain.exchange_halos(faces)),
+    }
 
 
 def _transport(mesh: Mesh, nccl_log: Path) -> str:
@@ -138,10 +140,10 @@ def probe(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outco
         # NCCL tells which transport it chose only in its own log.
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=nccl_log.name)
         with worker.open_mesh(job, rank, watchdog) as mesh:
-            seats = mesh.collect(cores.Seat.here())
-            seat, hosts = seats[rank.index], [seat.host for seat in seats]
-            worker.set_threads(cores.share(seats, rank.index), mesh.device)
-            found = {"host": seat.host, "affinity": hex(seat.affinity), "device": str(mesh.device)}
+            placements = mesh.all_gather_object(cores.Placement.here())
+            placement, hosts = placements[rank.index], [placement.host for placement in placements]
+            worker.set_threads(cores.share(placements, rank.index), mesh.device)
+            found = {"host": placement.host, "affinity": hex(placement.affinity), "device": str(mesh.device)}
             mine: dict[str, Any] = found | {"device_id": _identifier(mesh)}
             mine["machine"] = machine.measure_host() | devices.measure_accelerator(mesh.device)
             progress.advance("timing a convolution")
@@ -149,7 +151,7 @@ def probe(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outco
             progress.advance("timing the network")
             mine |= _network(mesh) | {"transport": _transport(mesh, Path(nccl_log.name))}
             progress.advance("timing the storage")
-            if hosts.index(seat.host) == rank.index:
-                reads = seat.host in list(dict.fromkeys(hosts))[:_READING_HOSTS]
+            if hosts.index(placement.host) == rank.index:
+                reads = placement.host in list(dict.fromkeys(hosts))[:_READING_HOSTS]
                 mine |= _storage(job.dataset.parent, reads)
-            return Outcome("success", "measured", {"ranks": mesh.collect(mine)})
+            return Outcome("success", "measured", {"ranks": mesh.all_gather_object(mine)})

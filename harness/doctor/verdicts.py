@@ -9,7 +9,7 @@ from typing import Any
 from fractalbench.harness import description, estimates
 from fractalbench.harness.config.system import System
 from fractalbench.harness.text import counted, size, spans
-from fractalbench.reference.training.storage import RAM_DISKS
+from fractalbench.reference.runtime.storage import RAM_DISKS
 
 Measured = Sequence[Mapping[str, Any]]
 

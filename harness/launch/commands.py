@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fractalbench.reference.parallel.ranks import LAUNCHERS
+from fractalbench.reference.runtime.ranks import LAUNCHERS
 
 PLACEHOLDERS = ("command", "ranks", "nodes", "ranks_per_node")
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fractalbench.reference.parallel.ranks import LAUNCHERS
 from fractalbench.reference.provenance import image_build
+from fractalbench.reference.runtime.ranks import LAUNCHERS
 
 IMAGE_PYTHON = "/opt/fractalbench/bin/python"
 # Ranks in separate user namespaces cannot read each other's memory, which MPICH and UCX would try.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fractalbench.reference.parallel.failures import Failure
+from fractalbench.reference.runtime.failures import Failure
 
 _NAMED = 5
 _STALL_REMEDY = "Check that node, or raise launcher.stall_timeout if the work is really this slow."

@@ -27,11 +27,11 @@ from fractalbench.harness.launch.commands import Command
 from fractalbench.harness.launch.shim import follow_parent
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import Task, launch, supervise
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import InputError, RunError
 from fractalbench.reference.job import Outcome
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.stop import StopRequest
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError, RunError
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.stop import StopRequest
 
 PATIENCE_S = 300
 _RENEW_S = 0.5

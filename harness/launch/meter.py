@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fractalbench.harness.text import quoted
-from fractalbench.reference.errors import describe
-from fractalbench.reference.training.log import RunLog
+from fractalbench.reference.runtime.errors import describe
+from fractalbench.reference.runtime.log import RunLog
 
 INTERVAL_S = 1.0
 PATIENCE_S = 3.0

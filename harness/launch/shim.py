@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fractalbench.harness.launch.meter import Meter
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import InputError, describe
 from fractalbench.reference.job import Job
-from fractalbench.reference.parallel.failures import Failure
-from fractalbench.reference.parallel.ranks import identify
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError, describe
+from fractalbench.reference.runtime.failures import Failure
+from fractalbench.reference.runtime.ranks import identify
 
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.5

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fractalbench.harness.launch.commands import Launcher
-from fractalbench.reference.stop import EXIT_STATUS
+from fractalbench.reference.runtime.stop import EXIT_STATUS
 
 MAX_WARNING_S = 300
 MAX_REQUEUES = 200

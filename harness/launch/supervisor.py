@@ -17,11 +17,11 @@ from fractalbench.harness.launch.programs import find_mpiexec
 from fractalbench.harness.launch.relay import Relay
 from fractalbench.harness.launch.shim import Power, describe_exit, write_launch_file
 from fractalbench.harness.launch.site import Site
-from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.failures import Failure, read_failures
-from fractalbench.reference.parallel.watchdog import START_UP_FACTOR
-from fractalbench.reference.stop import StopRequest
+from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.failures import Failure, read_failures
+from fractalbench.reference.runtime.stop import StopRequest
+from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
 
 _OWN_ACTIONS = ("stage", "probe", "predict")
 _POLL_S = 0.1

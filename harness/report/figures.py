@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fractalbench.harness import console
-from fractalbench.reference import atomic, caches
-from fractalbench.reference.errors import describe
+from fractalbench.reference.runtime import atomic, caches
+from fractalbench.reference.runtime.errors import describe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from fractalbench.harness.text import size
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import fractals, kernels, sparse, volumes
 from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 
 _GALLERY_EDGE, _GALLERY_POINTS, _GALLERY_CATEGORIES = 512, 200_000, 12
@@ -127,7 +127,7 @@ def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels
 def predict(settings: Settings, volume: SparseVolume, colours: Image, weights_file: Path) -> Labels:
     import torch  # Slow to import, and only needed here.
 
-    from fractalbench.reference.training import weights
+    from fractalbench.reference.model import weights
 
     # The skip connection, its concatenation and a block's tensors, at the first level.
     needed = 7 * 4 * settings.unet_base_width * settings.edge**3 + 8 * estimates.parameters(settings)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fractalbench.harness.compliance.run import Run
 from fractalbench.harness.report.studies import Study
-from fractalbench.reference import caches
+from fractalbench.reference.runtime import caches
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

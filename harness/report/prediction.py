@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.layout import Box
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training import weights
+from fractalbench.reference.layout import Box
+from fractalbench.reference.model import weights
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
 from fractalbench.reference.training.worker import open_mesh, start_worker
 
 _PIXELS = 128
@@ -50,7 +50,7 @@ def predict(job: Job, rank: Rank, watchdog: Watchdog) -> Outcome:
             "edge": edge,
             "palette": worker.manifest.palette,
             "occupied": sum(worker.manifest.volumes[number].label_counts[1:]),
-            "wrong": sum(mesh.collect(wrong)),
+            "wrong": sum(mesh.all_gather_object(wrong)),
             "views": seen.tolist(),
         }
     return Outcome("success", f"predicted volume {number}", measured)

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume
-from fractalbench.reference.errors import RunError
-from fractalbench.reference.parallel.layout import Box
+from fractalbench.reference.layout import Box
+from fractalbench.reference.runtime.errors import RunError
 
 _HEADER_BYTES = 256
 _SLAB_BYTES = 1 << 19

@@ -7,7 +7,7 @@ import numpy as np
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import kernels
 from fractalbench.reference.datagen.kernels import Floats, Keys
-from fractalbench.reference.errors import RunError
+from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.settings import DataSettings
 
 SEARCH_POINTS = 65_536

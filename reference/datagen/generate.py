@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fractalbench.reference import atomic
 from fractalbench.reference.datagen import dense, sparse, volumes
 from fractalbench.reference.datagen.manifest import (
     DamagedManifestError,
@@ -20,13 +19,13 @@ from fractalbench.reference.datagen.manifest import (
     VolumeRecord,
     checksum_for,
 )
-from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel import cores
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.team import Team
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime import atomic, cores
+from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.team import Team
+from fractalbench.reference.runtime.watchdog import Watchdog
 
 # Ranks exchange results and failures after this many volumes a thread.
 _ROUND = 4
@@ -137,10 +136,10 @@ def generate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Ou
     if team is None:
         return None
     folder, total = job.data, job.settings.volumes
-    seats = team.each(cores.Seat.here)
-    team.first(lambda: atomic.write_json(job.work.hosts, [seat.host for seat in seats]))
+    placements = team.each(cores.Placement.here)
+    team.first(lambda: atomic.write_json(job.work.hosts, [placement.host for placement in placements]))
     # The same on all ranks, since it sets the number of rounds.
-    threads = min(team.each(lambda: cores.share(seats, team.index)))
+    threads = min(team.each(lambda: cores.share(placements, team.index)))
     known = team.first(lambda: _prepare(folder, progress))
     builder = team.everywhere(lambda: _Builder(folder, known, watchdog.pulse))
     watchdog.start_up_is_over()

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import xxhash
 
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import RunError
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.settings import DataSettings, Settings
 
 FORMAT_VERSION = 1

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fractalbench.reference.datagen.manifest import index_bytes
-from fractalbench.reference.parallel.layout import Box
+from fractalbench.reference.layout import Box
 
 Image = NDArray[np.float32]
 Labels = NDArray[np.uint8]

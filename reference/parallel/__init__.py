@@ -1,1 +1,1 @@
-"""Ranks, replicas and shards."""
+"""The sharded computation: the same model, spread over replicas and shards."""

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fractalbench.reference.parallel import kernels
+from fractalbench.reference.model import kernels
+from fractalbench.reference.model.kernels import CHANNELS_LAST
 from fractalbench.reference.parallel.halo import with_halo
-from fractalbench.reference.parallel.kernels import CHANNELS_LAST
 from fractalbench.reference.parallel.mesh import Mesh, mesh_of
 
 

@@ -30,6 +30,6 @@ def with_halo(block: Tensor, mesh: Mesh) -> Tensor:
                 halo.zero_()
             else:
                 outgoing[peer], halos[peer] = face.contiguous(), halo
-        for peer, received in mesh.swap(outgoing).items():
+        for peer, received in mesh.exchange_halos(outgoing).items():
             halos[peer].copy_(received)
     return grown

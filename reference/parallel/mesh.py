@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fractalbench.reference.parallel.layout import Layout
-from fractalbench.reference.parallel.stopwatch import Stopwatch
-from fractalbench.reference.parallel.watchdog import Watchdog
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime.stopwatch import Stopwatch
+from fractalbench.reference.runtime.watchdog import Watchdog
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ class Mesh:
             dist.all_gather(list(stacked), tensor.contiguous(), group=self._shard_group)
         return stacked
 
-    def swap(self, outgoing: dict[int, Tensor]) -> dict[int, Tensor]:
+    def exchange_halos(self, outgoing: dict[int, Tensor]) -> dict[int, Tensor]:
         """Send a contiguous tensor to each of some shards, and receive one of the same shape from each."""
         incoming = {peer: torch.empty_like(tensor) for peer, tensor in outgoing.items()}
         operations = [
@@ -108,7 +108,7 @@ class Mesh:
                 work.wait()
         return incoming
 
-    def collect(self, value: T) -> list[T]:
+    def all_gather_object(self, value: T) -> list[T]:
         """Every rank's Python value. Waits for the device, so it is not for use in a step."""
         values: list[Any] = [value] * self.layout.ranks
         if self.layout.ranks > 1:
@@ -116,7 +116,7 @@ class Mesh:
                 dist.all_gather_object(values, value)
         return values
 
-    def first(self, value: T) -> T:
+    def broadcast_object(self, value: T) -> T:
         """Rank 0's Python value."""
         values = [value]
         if self.layout.ranks > 1:

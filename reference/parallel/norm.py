@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fractalbench.reference.parallel import passes
+from fractalbench.reference.model import passes
 from fractalbench.reference.parallel.mesh import Mesh, mesh_of
 
 

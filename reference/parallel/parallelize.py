@@ -6,12 +6,12 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from fractalbench.reference.model.kernels import CHANNELS_LAST, MatmulHead, MatmulUpsample
+from fractalbench.reference.model.unet import Block, UNet, Up
 from fractalbench.reference.parallel.convolution import MeshConvolution
 from fractalbench.reference.parallel.gradients import GradientSum
-from fractalbench.reference.parallel.kernels import CHANNELS_LAST, MatmulHead, MatmulUpsample
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.norm import MeshGroupNorm
-from fractalbench.reference.unet import Block, UNet, Up
 
 # All blocks share one function, and each has up to two batch sizes in training and in validation.
 _COMPILED_VARIANTS = 256

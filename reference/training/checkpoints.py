@@ -14,10 +14,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import RunError
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.training.state import RunState, require_same
 from fractalbench.reference.training.trainer import Trainer
 
@@ -102,7 +102,7 @@ class Checkpoints:
     def restore(self, progress: Progress) -> RunState | None:
         header, tensors = self._read_newest(progress) if self._mesh.rank == 0 else (None, {})
         shapes = {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
-        header, shapes = self._mesh.first((header, shapes))
+        header, shapes = self._mesh.broadcast_object((header, shapes))
         if header is None:
             return None
         require_same(header["identity"], self._identity, f"the checkpoint in {self._folder}")

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from fractalbench import rules
-from fractalbench.reference.progress import Progress
-from fractalbench.reference.stop import StopRequest
+from fractalbench.reference.runtime.log import RunLog
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.training import schedule
 from fractalbench.reference.training.checkpoints import Checkpoints
 from fractalbench.reference.training.loader import Batch
-from fractalbench.reference.training.log import RunLog
 from fractalbench.reference.training.state import Ending, RunState
 from fractalbench.reference.training.stats import EpochStats, RankTimes, write_stats
 from fractalbench.reference.training.trainer import Validation
@@ -58,7 +58,7 @@ class Epochs:
     def rank_times(self) -> list[RankTimes]:
         """Of all ranks, over all segments."""
         total = self._times.bytes_read + self._worker.loader.bytes_read
-        return self._mesh.collect(dataclasses.replace(self._times, bytes_read=total))
+        return self._mesh.all_gather_object(dataclasses.replace(self._times, bytes_read=total))
 
     def run(self) -> Ending:
         ending = self._state.ending

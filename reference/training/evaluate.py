@@ -5,12 +5,13 @@ import math
 import torch
 
 from fractalbench import rules
-from fractalbench.reference.errors import InputError
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
-from fractalbench.reference.training import schedule, weights
+from fractalbench.reference.model import weights
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.training import schedule
 from fractalbench.reference.training.worker import open_mesh, start_worker
 
 

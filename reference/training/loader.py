@@ -12,10 +12,10 @@ from torch import Tensor
 
 from fractalbench.reference.datagen import dense, sparse
 from fractalbench.reference.datagen.manifest import DataFolder, Manifest
-from fractalbench.reference.parallel import cores
+from fractalbench.reference.model.unet import IMAGE_CHANNELS
 from fractalbench.reference.parallel.mesh import Mesh
+from fractalbench.reference.runtime import cores
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.unet import IMAGE_CHANNELS
 
 
 @dataclass(frozen=True)

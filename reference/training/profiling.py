@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime.progress import Progress
 
 SKIPPED_STEPS, RECORDED_STEPS = 2, 5
 _TRACED_RANKS = 8

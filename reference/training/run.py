@@ -8,17 +8,19 @@ from typing import Any
 import torch
 
 from fractalbench import rules
-from fractalbench.reference import atomic, lock, machine, provenance
+from fractalbench.reference import provenance
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
-from fractalbench.reference.stop import StopRequest
-from fractalbench.reference.training import stats, storage, weights
+from fractalbench.reference.model import weights
+from fractalbench.reference.runtime import atomic, lock, machine, storage
+from fractalbench.reference.runtime.device import forget_peak_memory, measure_accelerator, peak_memory
+from fractalbench.reference.runtime.log import RunLog, earlier_records
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.stop import StopRequest
+from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.training import stats
 from fractalbench.reference.training.checkpoints import Checkpoints
-from fractalbench.reference.training.device import forget_peak_memory, measure_accelerator, peak_memory
 from fractalbench.reference.training.epochs import Epochs, warm_up
-from fractalbench.reference.training.log import RunLog, earlier_records
 from fractalbench.reference.training.profiling import Profiler
 from fractalbench.reference.training.state import Ending, RunState, identity, require_same
 from fractalbench.reference.training.worker import Worker, open_mesh, start_worker
@@ -59,14 +61,14 @@ def _clear_caches(worker: Worker, log: RunLog) -> None:
     worker.mesh.barrier()
     first_on_host = worker.hosts.index(worker.hosts[rank]) == rank
     log.event("dataset_storage", found)
-    log.event("cache_clear", all(worker.mesh.collect(not first_on_host or storage.evict(files))))
+    log.event("cache_clear", all(worker.mesh.all_gather_object(not first_on_host or storage.evict(files))))
 
 
 def _conclude(
     worker: Worker, epochs: Epochs, state: RunState, ending: Ending, log: RunLog, at_ms: int
 ) -> None:
     """The weights come first, so a log that has `run_stop` belongs to a whole result."""
-    times, peaks = epochs.rank_times(), worker.mesh.collect(peak_memory(worker.mesh.device))
+    times, peaks = epochs.rank_times(), worker.mesh.all_gather_object(peak_memory(worker.mesh.device))
     if worker.mesh.rank == 0:
         digest = weights.save_weights(worker.trainer.model, worker.job.weights)
         step_time = statistics.median(state.full_step_seconds) if state.full_step_seconds else None
@@ -104,7 +106,7 @@ def _segment(
     profiler = Profiler(job.stats.parent / "profile", mesh.rank, progress)
     mesh.stopwatch.annotate = profiler.region
     _clear_caches(worker, log)
-    if any(mesh.collect(stop.requested)):
+    if any(mesh.all_gather_object(stop.requested)):
         return Ending("stopped", "stopped before training")
     if not earlier:
         log.end("init_stop")
@@ -153,5 +155,5 @@ def train(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress, stop: St
                 log.start("init_start")
         mesh = stack.enter_context(open_mesh(job, rank, watchdog))
         worker = stack.enter_context(start_worker(job, mesh))
-        ending = _segment(worker, mesh.first(earlier), log, progress, stop)
+        ending = _segment(worker, mesh.broadcast_object(earlier), log, progress, stop)
     return Outcome(ending.status, ending.message)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 from fractalbench import rules
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 from fractalbench.reference.training.stats import EpochStats, RankTimes
 

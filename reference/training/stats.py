@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 
-from fractalbench.reference import atomic
+from fractalbench.reference.runtime import atomic
 
 FORMAT_VERSION = 1
 _SLOWEST_RANKS = 10

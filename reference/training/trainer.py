@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.model import objective
+from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.parallelize import parallelize
+from fractalbench.reference.runtime.device import AUTOCAST
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.training import objective
-from fractalbench.reference.training.device import AUTOCAST
 from fractalbench.reference.training.loader import Batch
-from fractalbench.reference.unet import UNet
 
 MAX_GRADIENT_NORM = 1.0
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from fractalbench.reference import atomic
 from fractalbench.reference.datagen.manifest import Manifest
-from fractalbench.reference.errors import RunError
 from fractalbench.reference.job import Job
-from fractalbench.reference.parallel import cores, rendezvous
+from fractalbench.reference.model import weights
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training import schedule, weights
+from fractalbench.reference.runtime import atomic, cores, rendezvous
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.training import schedule
 from fractalbench.reference.training.loader import Loader
 from fractalbench.reference.training.trainer import Trainer
 
@@ -78,7 +78,7 @@ def _read_manifest(job: Job, mesh: Mesh) -> Manifest:
         raise RunError(
             f"there is no data set at {job.dataset}. Generate it, in a folder that every node sees."
         ) from error
-    expected = mesh.first(job.dataset_digest or manifest.digest)
+    expected = mesh.broadcast_object(job.dataset_digest or manifest.digest)
     if manifest.digest != expected:
         raise RunError(
             f"this rank sees a data set with digest {manifest.digest} at {job.dataset}, not {expected}. "
@@ -89,8 +89,8 @@ def _read_manifest(job: Job, mesh: Mesh) -> Manifest:
 
 @contextmanager
 def start_worker(job: Job, mesh: Mesh) -> Iterator[Worker]:
-    settings, seats = job.settings, mesh.collect(cores.Seat.here())
-    hosts, cpus = [seat.host for seat in seats], cores.share(seats, mesh.rank)
+    settings, placements = job.settings, mesh.all_gather_object(cores.Placement.here())
+    hosts, cpus = [placement.host for placement in placements], cores.share(placements, mesh.rank)
     _check_placement(job, mesh, hosts)
     set_threads(cpus, mesh.device)
     precision = devices.choose_precision(settings.precision, mesh.device)

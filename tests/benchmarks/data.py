@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.timing import medians, peak_of, row
 from fractalbench.harness.text import size
 from fractalbench.reference.datagen import dense, fractals, volumes
-from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.layout import Layout
 from support import product, workload
 
 

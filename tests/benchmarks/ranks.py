@@ -11,9 +11,9 @@ import torch
 from benchmarks.timing import medians, row
 from fractalbench.harness import estimates
 from fractalbench.harness.text import size
-from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.layout import Layout
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.parallel.ranks import identify
+from fractalbench.reference.runtime.ranks import identify
 from fractalbench.reference.training.worker import open_mesh
 from support import product, workload
 

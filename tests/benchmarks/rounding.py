@@ -4,8 +4,9 @@ import torch
 
 from benchmarks.timing import row
 from fractalbench import rules
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training import schedule, weights
+from fractalbench.reference.model import weights
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.training import schedule
 from support import workload
 from support.product import logged, statistics
 

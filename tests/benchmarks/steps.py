@@ -7,8 +7,8 @@ from dataclasses import asdict
 import torch
 
 from benchmarks.timing import medians, row
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training.objective import class_weights
+from fractalbench.reference.model.objective import class_weights
+from fractalbench.reference.runtime import device as devices
 from support import product, workload
 
 EXAMPLE = runpy.run_path(str(product.ROOT / "docs/examples/plain_pytorch/train.py"))

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fractalbench.reference.training import weights
+from fractalbench.reference.model import weights
 from support import inline, workload
 from support.forgery import Edit, broken_rules, reseal
 from support.product import ROOT, result_in, run_ranks, summary_of, write_system

@@ -11,8 +11,8 @@ import pytest
 from fractalbench import rules
 from fractalbench.harness import description
 from fractalbench.harness.results import ResultFolder
-from fractalbench.reference import lock
-from fractalbench.reference.training import objective
+from fractalbench.reference.model import objective
+from fractalbench.reference.runtime import lock
 from support import faults, inline, workload
 from support.forgery import Edit
 from support.product import (

@@ -43,7 +43,7 @@ def test_each_fault_is_named_with_a_remedy(change, topic, text):
 @pytest.mark.slow
 def test_a_real_rank_that_is_slow_and_unstable_is_named(tmp_path):
     write_system(tmp_path, {"ranks_per_node": 2})
-    where = ("probe", "reference.parallel.kernels", "convolve")
+    where = ("probe", "reference.model.kernels", "convolve")
     fault = "time.sleep(0.05); arguments = (arguments[0] * (1.001 if call == 9 else 1), *arguments[1:])"
     env = faults.injected(tmp_path, where, fault, rank=1, when="True")
     lines = harness("doctor", "system.yml", cwd=tmp_path, env=env, status=1).splitlines()

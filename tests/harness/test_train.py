@@ -11,7 +11,7 @@ import torch
 
 from fractalbench import rules
 from fractalbench.harness import run_folder
-from fractalbench.reference.parallel.ranks import Rank
+from fractalbench.reference.runtime.ranks import Rank
 from support import faults, workload
 from support.product import HARNESS, MPIEXEC, ROOT, flags, harness, logged, run, start, statistics, wait_for
 

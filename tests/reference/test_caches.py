@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fractalbench.reference import caches
+from fractalbench.reference.runtime import caches
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fractalbench.reference import lock
+from fractalbench.reference.runtime import lock
 from support.product import start
 
 HOLDER = """

@@ -12,8 +12,9 @@ import pytest
 from fractalbench import rules
 from fractalbench.harness import cli, estimates
 from fractalbench.reference.datagen import volumes
+from fractalbench.reference.model import weights
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.training import schedule, stats, weights
+from fractalbench.reference.training import schedule, stats
 from support import fractal_oracle, settings_page, workload
 from support.product import ROOT, run
 

@@ -30,8 +30,8 @@ def test_the_reference_is_a_released_one():
 
 def test_the_digest_ignores_line_ends_and_stray_files_but_no_edit(tmp_path):
     copy = shutil.copytree(ROOT / "reference", tmp_path / "reference")
-    (copy / "unet.py").write_bytes((copy / "unet.py").read_bytes().replace(b"\n", b"\r\n"))
-    (copy / ".#unet.py").touch()
+    (copy / "model/unet.py").write_bytes((copy / "model/unet.py").read_bytes().replace(b"\n", b"\r\n"))
+    (copy / "model/.#unet.py").touch()
     assert provenance.reference_digest(copy) == provenance.reference_digest()
     (copy / "parallel/norm.py").write_text((copy / "parallel/norm.py").read_text() + " ")
     assert provenance.reference_digest(copy) != provenance.reference_digest()

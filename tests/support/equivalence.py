@@ -10,8 +10,8 @@ import torch
 from fractalbench.reference.datagen.manifest import Manifest
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.parallel.ranks import identify
-from fractalbench.reference.training import device as devices
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.ranks import identify
 from fractalbench.reference.training import schedule
 from fractalbench.reference.training.worker import open_mesh
 from support import product, workload
@@ -100,7 +100,7 @@ def _main(folder, datasets, cases):
             precision = changes.pop("precision", "fp64")
             job = workload.make_job(folder, datasets, ranks=ranks, **workload.FEW, **changes)
             mesh = Mesh(job.layout, rank.index, whole.device, whole.watchdog)
-            found[name] = mesh.collect(errors(job, mesh, precision))
+            found[name] = mesh.all_gather_object(errors(job, mesh, precision))
     if rank.index == 0:
         (folder / "errors.json").write_text(json.dumps(found))
 

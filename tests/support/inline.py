@@ -8,7 +8,7 @@ from unittest import mock
 from fractalbench.harness import cli, jobs
 from fractalbench.harness.launch import supervisor
 from fractalbench.reference import __main__ as reference
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime.progress import Progress
 from support import product, workload
 
 _supervise = supervisor.supervise

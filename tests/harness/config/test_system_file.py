@@ -7,7 +7,7 @@ import yaml
 
 from fractalbench.harness.config.reading import parse_systems, read_systems
 from fractalbench.harness.plan import make_plan
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 from support.product import ROOT, write_system
 
 CLEAN = """\

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from fractalbench.harness.launch.diagnosis import diagnose
-from fractalbench.reference.parallel.failures import Failure
+from fractalbench.reference.runtime.failures import Failure
 from support import faults, workload
 from support.product import HARNESS, harness, processes_in, start, wait_for, write_system
 

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fractalbench import rules
-from fractalbench.reference import atomic
 from fractalbench.reference.datagen import dense, sparse
 from fractalbench.reference.datagen.manifest import Manifest
-from fractalbench.reference.errors import RunError
-from fractalbench.reference.parallel.layout import Layout
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import RunError
 from support import oracle, workload
 from support.product import contents
 

@@ -6,7 +6,7 @@ import pytest
 
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import fractals, kernels, volumes
-from fractalbench.reference.errors import RunError
+from fractalbench.reference.runtime.errors import RunError
 from support import fractal_oracle, workload
 
 DATA = workload.settings().data

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fractalbench.reference.parallel import kernels
+from fractalbench.reference.model import kernels
 from fractalbench.reference.parallel.convolution import MeshConvolution
 from fractalbench.reference.parallel.norm import MeshGroupNorm
 from support import workload

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fractalbench.reference.errors import InputError
-from fractalbench.reference.parallel import cores
-from fractalbench.reference.parallel.layout import Layout
-from fractalbench.reference.parallel.ranks import Rank, detect, identify
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime import cores
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.ranks import Rank, detect, identify
 from fractalbench.reference.training.schedule import global_batches
 
 
@@ -96,7 +96,12 @@ def test_only_the_threads_that_start_with_the_process_group_get_the_batch_policy
 
 def test_ranks_divide_the_cpus_that_they_share(monkeypatch):
     monkeypatch.setattr(cores, "_quota", lambda: None)
-    seats = [cores.Seat("a", 0xFF), cores.Seat("a", 0xFF), cores.Seat("a", 0x700), cores.Seat("b", 0xFF)]
-    assert [cores.share(seats, rank) for rank in range(4)] == [4, 4, 3, 8]
+    placements = [
+        cores.Placement("a", 0xFF),
+        cores.Placement("a", 0xFF),
+        cores.Placement("a", 0x700),
+        cores.Placement("b", 0xFF),
+    ]
+    assert [cores.share(placements, rank) for rank in range(4)] == [4, 4, 3, 8]
     monkeypatch.setattr(cores, "_quota", lambda: 2)
-    assert cores.share(seats, 3) == 2
+    assert cores.share(placements, 3) == 2

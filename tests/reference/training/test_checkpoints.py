@@ -9,9 +9,10 @@ import torch
 
 from fractalbench.harness.compliance.mllog import read_log
 from fractalbench.harness.compliance.timeline import replay
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import InputError
-from fractalbench.reference.training import checkpoints, weights
+from fractalbench.reference.model import weights
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.training import checkpoints
 from fractalbench.reference.training.loader import Loader
 from fractalbench.reference.training.trainer import Trainer
 from support import workload

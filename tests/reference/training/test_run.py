@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 import torch
 
-from fractalbench.reference.parallel import cores
-from fractalbench.reference.training import objective, profiling
+from fractalbench.reference.model import objective
+from fractalbench.reference.runtime import cores
+from fractalbench.reference.runtime.log import RunLog
+from fractalbench.reference.training import profiling
 from fractalbench.reference.training.loader import Loader
-from fractalbench.reference.training.log import RunLog
 from support import workload
 from support.product import logged, records, statistics
 

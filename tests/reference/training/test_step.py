@@ -9,10 +9,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fractalbench import rules
 from fractalbench.harness import estimates
-from fractalbench.reference.errors import RunError
-from fractalbench.reference.training import device as devices
-from fractalbench.reference.training import objective, schedule, weights
-from fractalbench.reference.unet import UNet
+from fractalbench.reference.model import objective, weights
+from fractalbench.reference.model.unet import UNet
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.training import schedule
 from support import equivalence, fractal_oracle, workload
 
 PARAMETERS = dict(zip(rules.problems(), [340_518] * 2 + [90_302_342] + [361_896_838] * 3, strict=True))

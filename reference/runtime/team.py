@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from fractalbench.reference.errors import PeerError, describe
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import Watchdog
-from fractalbench.reference.progress import Progress
+from fractalbench.reference.runtime.errors import PeerError, describe
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import Watchdog
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from fractalbench.reference.datagen.manifest import DataFolder, Manifest
-from fractalbench.reference.errors import RunError
+from fractalbench.reference.runtime.errors import RunError
 
 RAM_DISKS = frozenset({"tmpfs", "ramfs", "devtmpfs", "hugetlbfs"})
 

@@ -6,8 +6,8 @@ import sys
 
 import torch
 
-from fractalbench.reference import machine
-from fractalbench.reference.errors import RunError
+from fractalbench.reference.runtime import machine
+from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.settings import Settings
 
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}

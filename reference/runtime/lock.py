@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fractalbench.reference import atomic
-from fractalbench.reference.errors import BenchmarkError
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import BenchmarkError
 
 RENEW_S = 5.0
 _LAPSE_RENEWALS = 4

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fractalbench.reference import atomic
+from fractalbench.reference.runtime import atomic
 
 # raised: an error of its own.  lost: a peer failed under it.  exited: its process ended badly.
 # stuck: no progress in its own work.  waiting: no progress, and it may be waiting for others.

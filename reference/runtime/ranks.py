@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fractalbench.reference.errors import InputError
+from fractalbench.reference.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
-class Launcher:
+class LauncherVariables:
     name: str
     rank: str
     size: str | None
@@ -16,20 +16,22 @@ class Launcher:
 
 # Innermost first: torchrun runs under mpiexec, and mpiexec and Flux run under Slurm.
 LAUNCHERS = (
-    Launcher("torchrun", "RANK", "WORLD_SIZE", ("LOCAL_RANK",)),
-    Launcher("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_RANK",)),
-    Launcher("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("JSM_NAMESPACE_LOCAL_RANK",)),
-    Launcher(
+    LauncherVariables("torchrun", "RANK", "WORLD_SIZE", ("LOCAL_RANK",)),
+    LauncherVariables(
+        "Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_RANK",)
+    ),
+    LauncherVariables("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("JSM_NAMESPACE_LOCAL_RANK",)),
+    LauncherVariables(
         "PMI",
         "PMI_RANK",
         "PMI_SIZE",
         ("MPI_LOCALRANKID", "PMI_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"),
     ),
     # Without PMI, PALS does not export the size.
-    Launcher("PALS", "PALS_RANKID", None, ("PALS_LOCAL_RANKID",)),
-    Launcher("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_TASK_LOCAL_ID",)),
+    LauncherVariables("PALS", "PALS_RANKID", None, ("PALS_LOCAL_RANKID",)),
+    LauncherVariables("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_TASK_LOCAL_ID",)),
     # A batch script has SLURM_PROCID and SLURM_NTASKS too. Only the tasks of a step have its size.
-    Launcher("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_LOCALID",)),
+    LauncherVariables("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_LOCALID",)),
 )
 
 

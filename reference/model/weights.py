@@ -8,10 +8,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fractalbench.reference import atomic, streams
-from fractalbench.reference.errors import InputError
+from fractalbench.reference import streams
+from fractalbench.reference.model.unet import UNet
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.unet import UNet
 
 FORMAT_VERSION = 1
 _CHUNK = 1 << 16

@@ -13,7 +13,7 @@ _CORES_PER_CPU_WORKER = 16
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """Where a rank runs."""
 
     host: str
@@ -35,10 +35,12 @@ def _quota() -> int | None:
         return None
 
 
-def share(seats: Sequence[Seat], rank: int) -> int:
+def share(placements: Sequence[Placement], rank: int) -> int:
     """This rank's CPUs: its affinity mask, divided among the ranks whose masks overlap it."""
-    mine = seats[rank]
-    sharers = sum(seat.host == mine.host and bool(seat.affinity & mine.affinity) for seat in seats)
+    mine = placements[rank]
+    sharers = sum(
+        placement.host == mine.host and bool(placement.affinity & mine.affinity) for placement in placements
+    )
     cpus = mine.affinity.bit_count()
     return max(1, min(cpus, _quota() or cpus) // sharers)
 

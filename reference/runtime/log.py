@@ -15,7 +15,7 @@ from typing import Any
 from mlperf_logging.mllog.mllog import MLLogger
 
 from fractalbench import rules
-from fractalbench.reference import atomic
+from fractalbench.reference.runtime import atomic
 
 _MARKER = b":::MLLOG "
 _PACKAGE_ROOT = Path(__file__).parents[2]

@@ -14,10 +14,10 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from fractalbench.reference import atomic
 from fractalbench.reference.job import Job
-from fractalbench.reference.parallel.ranks import Rank
-from fractalbench.reference.parallel.watchdog import START_UP_FACTOR
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
 
 _LOOPBACK = "127.0.0.1"
 

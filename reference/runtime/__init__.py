@@ -1,0 +1,1 @@
+"""What a rank needs from its machine, its launcher and the other ranks."""
