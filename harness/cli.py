@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness.text import printable
+from fractalbench.harness.terminal.text import printable
 from fractalbench.reference.runtime import stop
 from fractalbench.reference.runtime.errors import BenchmarkError, describe
 

@@ -13,18 +13,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness import batch, console, estimates, plan, unscored
-from fractalbench.harness.compliance import audit, files
+from fractalbench.harness.compliance import audit
 from fractalbench.harness.compliance.checker import check_result
-from fractalbench.harness.compliance.findings import Finding
 from fractalbench.harness.compliance.formats import finding_text
-from fractalbench.harness.compliance.mllog import read_log
-from fractalbench.harness.compliance.run import Run, read_run
 from fractalbench.harness.config import settings as config
 from fractalbench.harness.config.reading import parse_systems, read_systems
 from fractalbench.harness.config.system import System
+from fractalbench.harness.launch import batch
 from fractalbench.harness.launch.supervisor import Task
-from fractalbench.harness.results import ResultFolder
+from fractalbench.harness.planning import estimates, plan
+from fractalbench.harness.results import files
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.log import read_log
+from fractalbench.harness.results.run import Run, read_run
+from fractalbench.harness.runs import unscored
+from fractalbench.harness.terminal import console
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.layout import layout_conflicts
 from fractalbench.reference.runtime.errors import BenchmarkError, InputError

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness import console
-from fractalbench.harness.compliance.mllog import read_log
-from fractalbench.harness.compliance.run import Run, read_run
 from fractalbench.harness.config.division import fixed_settings
-from fractalbench.harness.results import LOG_NAME
+from fractalbench.harness.results.folder import LOG_NAME
+from fractalbench.harness.results.log import read_log
+from fractalbench.harness.results.run import Run, read_run
 from fractalbench.harness.scoring.convergence import LEAST_RUNS, Point
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime.errors import InputError
 
 

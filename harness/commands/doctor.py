@@ -6,11 +6,14 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from fractalbench.harness import batch, console, plan, unscored
 from fractalbench.harness.config.faults import refusal
 from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.doctor.verdicts import Measured, Verdict, cpu_list, judge
+from fractalbench.harness.launch import batch
 from fractalbench.harness.launch.supervisor import Task
+from fractalbench.harness.planning import plan
+from fractalbench.harness.runs import unscored
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime.errors import InputError, RunError
 from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
 

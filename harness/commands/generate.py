@@ -2,10 +2,11 @@
 
 from argparse import Namespace
 
-from fractalbench.harness import console, unscored
 from fractalbench.harness.config import layers
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.launch.joined import follow
+from fractalbench.harness.runs import unscored
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime.stop import EXIT_STATUS
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness import console, description
-from fractalbench.harness.compliance import files
 from fractalbench.harness.config.reading import parse_systems
 from fractalbench.harness.config.settings import resolve
+from fractalbench.harness.results import description, files
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import atomic, machine
 from fractalbench.reference.runtime.errors import InputError
 

@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from fractalbench.harness import console
 from fractalbench.harness.compliance.checker import check_paths
 from fractalbench.harness.report import pages, tables
 from fractalbench.harness.report.leaderboard import Leaderboard
-from fractalbench.harness.text import one_line
+from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.text import one_line
 from fractalbench.reference.runtime import atomic
 
 

@@ -6,17 +6,19 @@ from contextlib import ExitStack
 from datetime import datetime
 
 from fractalbench import rules
-from fractalbench.harness import batch, closing, console
-from fractalbench.harness.campaign import Campaign, set_aside
+from fractalbench.harness.campaign import closing
+from fractalbench.harness.campaign.campaign import Campaign, set_aside
 from fractalbench.harness.commands.validate import validate
 from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.config.system import System
+from fractalbench.harness.launch import batch
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import launch
 from fractalbench.harness.report import tables
 from fractalbench.harness.report.studies import find_studies
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import lock
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from fractalbench.harness import console
 from fractalbench.harness.config import layers
-from fractalbench.harness.run_folder import RunPlan, stored_runs
+from fractalbench.harness.runs.run_folder import RunPlan, stored_runs
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import caches
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings

@@ -3,15 +3,17 @@
 from argparse import Namespace
 from pathlib import Path
 
-from fractalbench.harness import console, estimates, plan, run_folder, unscored
-from fractalbench.harness.compliance.mllog import read_log
-from fractalbench.harness.compliance.run import read_run
 from fractalbench.harness.config.layers import Request, read_request
 from fractalbench.harness.launch.joined import follow
 from fractalbench.harness.launch.supervisor import Task
+from fractalbench.harness.planning import estimates, plan
 from fractalbench.harness.report.figures import draw_run_safely
-from fractalbench.harness.run_folder import RunPlan
-from fractalbench.harness.text import counted
+from fractalbench.harness.results.log import read_log
+from fractalbench.harness.results.run import read_run
+from fractalbench.harness.runs import run_folder, unscored
+from fractalbench.harness.runs.run_folder import RunPlan
+from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.text import counted
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import lock

@@ -4,11 +4,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractalbench.harness import console
 from fractalbench.harness.config.faults import refusal
 from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.config.system import System
-from fractalbench.harness.plan import make_plan
+from fractalbench.harness.planning.plan import make_plan
+from fractalbench.harness.terminal import console
 
 
 def validate(systems: Sequence[System], results: Path, *, starting_here: bool) -> None:

@@ -1,1 +1,1 @@
-"""Reading and judging logs."""
+"""Judging a result against the rules."""

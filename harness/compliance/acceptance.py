@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fractalbench.harness.compliance.checker import Verdict, check_result
-from fractalbench.harness.compliance.findings import Finding
+from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.scoring import convergence
-from fractalbench.harness.text import figure
+from fractalbench.harness.terminal.text import figure
 from fractalbench.reference.runtime.errors import InputError
 
 DEFAULT_TOLERANCE = 5.0

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.run import Run
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.run import Run
 
 
 def _tolerance(precisions: Sequence[str], name: str) -> float:

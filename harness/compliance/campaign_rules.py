@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.run import Run
-from fractalbench.harness.results import LOG_NAME
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.folder import LOG_NAME
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.terminal.text import quoted
 
 _CLOCK_SKEW_MS = 1000
 _SHARED = (

@@ -10,13 +10,13 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.compliance.campaign_rules import check_campaign
-from fractalbench.harness.compliance.findings import Finding
 from fractalbench.harness.compliance.log_rules import check_run
-from fractalbench.harness.compliance.mllog import read_log
-from fractalbench.harness.compliance.power import run_energies
-from fractalbench.harness.compliance.run import Run, other_benchmark, read_run
 from fractalbench.harness.compliance.submission_rules import check_submission
-from fractalbench.harness.results import ResultFolder
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.log import read_log
+from fractalbench.harness.results.power import run_energies
+from fractalbench.harness.results.run import Run, other_benchmark, read_run
 from fractalbench.harness.scoring import convergence
 from fractalbench.harness.scoring.summary import summarise
 from fractalbench.reference.runtime.errors import InputError, describe

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from fractalbench.harness.compliance.checker import Verdict
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.text import figure, one_line
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.terminal.text import figure, one_line
 
 FORMAT_VERSION = 1
 

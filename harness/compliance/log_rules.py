@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.compliance.files import is_number
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.run import Run
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.settings import resolve
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results.files import is_number
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference.datagen.manifest import DENSE_VOXEL_BYTES
 from fractalbench.reference.runtime.storage import RAM_DISKS
 from fractalbench.reference.settings import Settings

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness import description
-from fractalbench.harness.compliance import files
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.run import Run
 from fractalbench.harness.config import source
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.system import folder_name
-from fractalbench.harness.results import ResultFolder
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results import description, files
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference.runtime.errors import InputError
 
 _REQUIRED_IN_SUMMARY = (

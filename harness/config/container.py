@@ -10,7 +10,7 @@ from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.launcher import words_of
 from fractalbench.harness.config.settings import user_path
 from fractalbench.harness.launch.container import Bind, Container, surrounding_image
-from fractalbench.harness.text import quoted
+from fractalbench.harness.terminal.text import quoted
 
 
 def _gpu(machine: Mapping[str, Any], device: str, local: bool) -> str:

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator, ValidationError
 from fractalbench.harness.config import scalars
 from fractalbench.harness.config.faults import Fault, Place
 from fractalbench.harness.config.scalars import Schema
-from fractalbench.harness.text import quoted
+from fractalbench.harness.terminal.text import quoted
 
 Key = tuple[str, ...]
 

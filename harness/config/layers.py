@@ -11,10 +11,11 @@ from typing import Any
 import yaml
 
 from fractalbench import rules
-from fractalbench.harness.config import layouts, settings, source
+from fractalbench.harness.config import settings, source
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.settings import Given
+from fractalbench.harness.planning import layouts
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 

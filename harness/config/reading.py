@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness.config import layouts, settings, source
+from fractalbench.harness.config import settings, source
 from fractalbench.harness.config.container import read_container
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.document import Document
@@ -15,6 +15,7 @@ from fractalbench.harness.config.launcher import read_command, read_implementati
 from fractalbench.harness.config.settings import Given, Places
 from fractalbench.harness.config.study import read_points
 from fractalbench.harness.config.system import System, issued_seeds
+from fractalbench.harness.planning import layouts
 
 _MAX_FOLDER_BYTES = 120
 _LAYOUT_KEYS = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")

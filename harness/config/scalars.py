@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from fractalbench.harness.text import quoted
+from fractalbench.harness.terminal.text import quoted
 
 Schema = Mapping[str, Any]
 

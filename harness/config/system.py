@@ -13,7 +13,7 @@ from fractalbench.harness.config.settings import Places
 from fractalbench.harness.launch.commands import Launcher
 from fractalbench.harness.launch.container import Container, is_inside
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.results import ResultFolder
+from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
 

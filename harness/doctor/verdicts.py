@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fractalbench.harness import description, estimates
 from fractalbench.harness.config.system import System
-from fractalbench.harness.text import counted, size, spans
+from fractalbench.harness.planning import estimates
+from fractalbench.harness.results import description
+from fractalbench.harness.terminal.text import counted, size, spans
 from fractalbench.reference.runtime.storage import RAM_DISKS
 
 Measured = Sequence[Mapping[str, Any]]

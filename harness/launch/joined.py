@@ -22,11 +22,11 @@ from typing import Any, Self
 
 import psutil
 
-from fractalbench.harness.console import Listener
 from fractalbench.harness.launch.commands import Command
 from fractalbench.harness.launch.shim import follow_parent
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import Task, launch, supervise
+from fractalbench.harness.terminal.console import Listener
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError, RunError

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fractalbench.harness.text import quoted
+from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference.runtime.errors import describe
 from fractalbench.reference.runtime.log import RunLog
 

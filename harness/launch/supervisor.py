@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fractalbench.harness.console import Listener
 from fractalbench.harness.launch.commands import Command, commands
 from fractalbench.harness.launch.diagnosis import diagnose
 from fractalbench.harness.launch.processes import Processes
@@ -17,6 +16,7 @@ from fractalbench.harness.launch.programs import find_mpiexec
 from fractalbench.harness.launch.relay import Relay
 from fractalbench.harness.launch.shim import Power, describe_exit, write_launch_file
 from fractalbench.harness.launch.site import Site
+from fractalbench.harness.terminal.console import Listener
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.runtime.failures import Failure, read_failures

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fractalbench.harness import console
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import atomic, caches
 from fractalbench.reference.runtime.errors import describe
 

@@ -11,7 +11,7 @@ from fractalbench import rules
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.report import plots, tables
 from fractalbench.harness.report.leaderboard import Board, Leaderboard
-from fractalbench.harness.text import figure, one_line
+from fractalbench.harness.terminal.text import figure, one_line
 
 
 def _as_text(value: object) -> object:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from fractalbench.harness import estimates, plan
-from fractalbench.harness.text import size
+from fractalbench.harness.planning import estimates, plan
+from fractalbench.harness.terminal.text import size
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import fractals, kernels, sparse, volumes
 from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fractalbench.harness.compliance.run import Run
 from fractalbench.harness.report.studies import Study
+from fractalbench.harness.results.run import Run
 from fractalbench.reference.runtime import caches
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fractalbench.harness.report.leaderboard import Entry, Leaderboard
 from fractalbench.harness.report.studies import Study
-from fractalbench.harness.text import counted, figure, metric, one_line, size, spans
+from fractalbench.harness.terminal.text import counted, figure, metric, one_line, size, spans
 
 FORMAT_VERSION = 1
 BOARD = (

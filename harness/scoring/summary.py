@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness import estimates
 from fractalbench.harness.compliance import log_rules
-from fractalbench.harness.compliance.run import Run
 from fractalbench.harness.config.settings import resolve
+from fractalbench.harness.planning import estimates
+from fractalbench.harness.results.run import Run
 from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import Point
 

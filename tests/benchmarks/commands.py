@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.timing import medians, peak_of, row
-from fractalbench.harness.text import size
+from fractalbench.harness.terminal.text import size
 from support.forgery import variant
 from support.product import HARNESS, ROOT, harness
 

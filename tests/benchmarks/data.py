@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from benchmarks.timing import medians, peak_of, row
-from fractalbench.harness.text import size
+from fractalbench.harness.terminal.text import size
 from fractalbench.reference.datagen import dense, fractals, volumes
 from fractalbench.reference.layout import Layout
 from support import product, workload

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import medians, row
-from fractalbench.harness import estimates
-from fractalbench.harness.text import size
+from fractalbench.harness.planning import estimates
+from fractalbench.harness.terminal.text import size
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime.ranks import identify

@@ -77,7 +77,7 @@ def test_a_submitters_folder_is_not_taken_for_a_result(audit, result):
 
 def test_without_weights_or_memory_nothing_is_audited(audit, result, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("fractalbench.harness.plan.own_memory", lambda: 1 << 20)
+        patch.setattr("fractalbench.harness.planning.plan.own_memory", lambda: 1 << 20)
         assert "NOT AUDITED" in audit(result, status=1)
     shutil.rmtree(result / "weights")
     assert "NOT AUDITED" in audit(result, status=1)

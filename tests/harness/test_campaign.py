@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 
 from fractalbench import rules
-from fractalbench.harness import description
-from fractalbench.harness.results import ResultFolder
+from fractalbench.harness.results import description
+from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.reference.model import objective
 from fractalbench.reference.runtime import lock
 from support import faults, inline, workload

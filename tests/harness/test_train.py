@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from fractalbench import rules
-from fractalbench.harness import run_folder
+from fractalbench.harness.runs import run_folder
 from fractalbench.reference.runtime.ranks import Rank
 from support import faults, workload
 from support.product import HARNESS, MPIEXEC, ROOT, flags, harness, logged, run, start, statistics, wait_for

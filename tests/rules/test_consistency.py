@@ -10,7 +10,8 @@ import jsonschema
 import pytest
 
 from fractalbench import rules
-from fractalbench.harness import cli, estimates
+from fractalbench.harness import cli
+from fractalbench.harness.planning import estimates
 from fractalbench.reference.datagen import volumes
 from fractalbench.reference.model import weights
 from fractalbench.reference.settings import Settings

@@ -4,7 +4,7 @@ import json
 import shutil
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
-from fractalbench.harness.compliance.mllog import read_log
+from fractalbench.harness.results.log import read_log
 from support.product import records
 
 

@@ -5,7 +5,8 @@ import os
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from unittest import mock
 
-from fractalbench.harness import cli, jobs
+from fractalbench.harness import cli
+from fractalbench.harness.jobs import __main__ as jobs
 from fractalbench.harness.launch import supervisor
 from fractalbench.reference import __main__ as reference
 from fractalbench.reference.runtime.progress import Progress

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fractalbench.harness.compliance import mllog
 from fractalbench.harness.compliance.checker import check_paths, check_result
+from fractalbench.harness.results import log as mllog
 from support.forgery import Edit, broken_rules
 from support.product import contents, summary_of
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from fractalbench.harness.config.reading import parse_systems, read_systems
-from fractalbench.harness.plan import make_plan
+from fractalbench.harness.planning.plan import make_plan
 from fractalbench.reference.runtime.errors import InputError
 from support.product import ROOT, write_system
 
@@ -148,7 +148,7 @@ def test_unscored_settings_name_their_faults_too(here, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.yml")), ids=lambda path: path.name)
 def test_the_examples_are_valid(path, monkeypatch):
-    monkeypatch.setattr("fractalbench.harness.plan.own_memory", lambda: 256 << 30)
+    monkeypatch.setattr("fractalbench.harness.planning.plan.own_memory", lambda: 256 << 30)
     for system in read_systems(path):
         faults = make_plan(system, ROOT / "results", starting_here=False).faults
         # What is left is this machine's lack of an image, a runtime, a disk or the checkout as its directory.

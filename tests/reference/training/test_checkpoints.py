@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fractalbench.harness.compliance.mllog import read_log
-from fractalbench.harness.compliance.timeline import replay
+from fractalbench.harness.results.log import read_log
+from fractalbench.harness.results.timeline import replay
 from fractalbench.reference.model import weights
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from fractalbench import rules
-from fractalbench.harness import estimates
+from fractalbench.harness.planning import estimates
 from fractalbench.reference.model import objective, weights
 from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.runtime import device as devices

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from fractalbench.harness.text import printable
+from fractalbench.harness.terminal.text import printable
 
 Listener = Callable[[Mapping[str, Any]], None]
 _PLAIN_INTERVAL_S = 30

@@ -6,7 +6,7 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.config.system import capacity_bytes
-from fractalbench.harness.text import quoted
+from fractalbench.harness.terminal.text import quoted
 
 _FROM_LOGS = {
     "submitter": "submission_org",

@@ -8,10 +8,10 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from fractalbench.harness import console
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import commands, container, slurm
 from fractalbench.harness.launch.site import Site
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import RunError
 

@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fractalbench.harness.compliance import files, mllog
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.run import Run
-from fractalbench.harness.results import POWER_NAME, ResultFolder
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results import files
+from fractalbench.harness.results import log as mllog
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.folder import POWER_NAME, ResultFolder
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.terminal.text import quoted
 
 MAX_GAP_MS = 5000
 MAX_READINGS = 1_000_000

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness import console, plan
 from fractalbench.harness.config import layers
 from fractalbench.harness.config.settings import Places, defaults, resolve
 from fractalbench.harness.launch.commands import Launcher
 from fractalbench.harness.launch.joined import Leader
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import Task, launch
+from fractalbench.harness.planning import plan
+from fractalbench.harness.terminal import console
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.runtime.ranks import Rank, detect

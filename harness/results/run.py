@@ -9,11 +9,11 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from fractalbench import rules
-from fractalbench.harness.compliance.files import is_number
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.mllog import Log, Record
-from fractalbench.harness.compliance.timeline import Timeline, replay
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results.files import is_number
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.log import Log, Record
+from fractalbench.harness.results.timeline import Timeline, replay
+from fractalbench.harness.terminal.text import quoted
 
 
 @dataclass(frozen=True)

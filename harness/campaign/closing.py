@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness import console, description
-from fractalbench.harness.campaign import Campaign
+from fractalbench.harness.campaign.campaign import Campaign
 from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import Verdict, check_result
 from fractalbench.harness.compliance.formats import finding_text
@@ -17,8 +16,10 @@ from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import launch
 from fractalbench.harness.report import pages, plots, tables
 from fractalbench.harness.report.figures import draw_run_safely, save
-from fractalbench.harness.results import ResultFolder
-from fractalbench.harness.text import figure
+from fractalbench.harness.results import description
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.text import figure
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import describe
 from fractalbench.reference.runtime.stop import StopRequest

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.compliance.files import is_number
-from fractalbench.harness.compliance.findings import Finding
-from fractalbench.harness.compliance.mllog import PHASES, Log, Record
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results.files import is_number
+from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.log import PHASES, Log, Record
+from fractalbench.harness.terminal.text import quoted
 
 # Ranks and hosts disagree about the time. Within a run that is harmless; at its ends it would move the score.
 _STEP_BACK_MS = 1000

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fractalbench import rules
-from fractalbench.harness.compliance import files
-from fractalbench.harness.compliance.findings import Finding
+from fractalbench.harness.results import files
+from fractalbench.harness.results.findings import Finding
 
 MAX_LOG_BYTES = 1 << 30
 MAX_RECORD_BYTES = 1 << 16

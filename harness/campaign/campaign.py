@@ -17,17 +17,17 @@ from typing import Any
 import yaml
 
 from fractalbench import rules
-from fractalbench.harness.compliance import files
-from fractalbench.harness.compliance.mllog import Log, read_log
-from fractalbench.harness.compliance.run import read_run
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
+from fractalbench.harness.jobs.stage import TARGET_VARIABLE
 from fractalbench.harness.launch import container
 from fractalbench.harness.launch.shim import Power
 from fractalbench.harness.launch.supervisor import Task
-from fractalbench.harness.results import ResultFolder
-from fractalbench.harness.staging import TARGET_VARIABLE
-from fractalbench.harness.text import quoted
+from fractalbench.harness.results import files
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.log import Log, read_log
+from fractalbench.harness.results.run import read_run
+from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference import provenance
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.runtime import atomic

@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 
 from fractalbench import rules
-from fractalbench.harness import estimates
 from fractalbench.harness.config.faults import Fault
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System, capacity_bytes
 from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
-from fractalbench.harness.text import counted, size
+from fractalbench.harness.planning import estimates
+from fractalbench.harness.terminal.text import counted, size
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import storage
 from fractalbench.reference.runtime.errors import InputError

@@ -11,14 +11,14 @@ from fractalbench.reference.runtime.watchdog import Watchdog
 
 def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
     if action == "stage":
-        from fractalbench.harness.staging import stage
+        from fractalbench.harness.jobs.stage import stage
 
         return stage(job, rank, watchdog, progress)
     if action == "predict":
-        from fractalbench.harness.report.prediction import predict
+        from fractalbench.harness.jobs.predict import predict
 
         return predict(job, rank, watchdog)
-    from fractalbench.harness.doctor.probe import probe
+    from fractalbench.harness.jobs.probe import probe
 
     return probe(job, rank, watchdog, progress)
 

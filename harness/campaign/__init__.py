@@ -1,0 +1,1 @@
+"""Scored work: the runs of one result, from the first job to the closing table."""

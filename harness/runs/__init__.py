@@ -1,0 +1,1 @@
+"""Work outside a campaign, which has no score."""

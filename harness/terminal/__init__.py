@@ -1,0 +1,1 @@
+"""What the user sees: lines, tables and progress, and numbers as text."""
