@@ -1,4 +1,4 @@
-"""The job file that every rank reads, and the files of the work folder through which a job answers."""
+"""The job file that every rank reads, and the outcome with which a job answers."""
 
 import json
 from collections.abc import Mapping
@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from fractalbench import rules
-from fractalbench.reference.datagen.manifest import DataFolder
 from fractalbench.reference.layout import Layout, layout_conflicts
+from fractalbench.reference.manifest import DataFolder
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError, RunError
+from fractalbench.reference.runtime.work_folder import WorkFolder
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ class Job:
         return DataFolder(self.dataset, self.settings.data, self.settings.input)
 
     @property
-    def work(self) -> "WorkFolder":
+    def work(self) -> WorkFolder:
         return WorkFolder(self.work_dir)
 
     def alone(self) -> Self:
@@ -102,40 +103,3 @@ class Outcome:
         except ValueError as error:
             raise RunError(f"{path} is not an outcome: {error}") from error
         return cls(content["status"], content.get("message", ""), content.get("measured", {}))
-
-
-@dataclass(frozen=True)
-class WorkFolder:
-    path: Path
-
-    @property
-    def outcome(self) -> Path:
-        return self.path / "outcome.json"
-
-    @property
-    def progress(self) -> Path:
-        return self.path / "progress.jsonl"
-
-    @property
-    def stop(self) -> Path:
-        """Asks for a checkpoint and a stop, through launchers that would turn a signal into a kill."""
-        return self.path / "stop"
-
-    @property
-    def pulse(self) -> Path:
-        """Touched by ranks that are at work while others wait for them."""
-        return self.path / "pulse"
-
-    @property
-    def address(self) -> Path:
-        """Where rank 0 listens, while the ranks find each other."""
-        return self.path / "address.json"
-
-    @property
-    def hosts(self) -> Path:
-        """The host of each rank."""
-        return self.path / "hosts.json"
-
-    @property
-    def failures(self) -> Path:
-        return self.path / "failures"

@@ -7,21 +7,22 @@ import hashlib
 import math
 import shutil
 import tempfile
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from fractalbench import rules
+from fractalbench.harness.commands import flags
 from fractalbench.harness.compliance import audit
 from fractalbench.harness.compliance.checker import check_result
 from fractalbench.harness.compliance.formats import finding_text
 from fractalbench.harness.config import settings as config
-from fractalbench.harness.config.reading import parse_systems, read_systems
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import batch
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.planning import estimates, plan
+from fractalbench.harness.planning.runnable import parse_systems, read_systems
 from fractalbench.harness.results import files
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.folder import ResultFolder
@@ -146,7 +147,7 @@ def _audit(arguments: Namespace, reviewer: System | None) -> list[Finding]:
             "this machine",
         )[0]
     )
-    if batch.is_needed(reviewer):
+    if batch.is_needed(reviewer.launcher):
         raise InputError(
             "an audit under Slurm needs an allocation. Run it on the host, within salloc or sbatch."
         )
@@ -162,6 +163,16 @@ def _audit(arguments: Namespace, reviewer: System | None) -> list[Finding]:
     for finding in found:
         console.say(finding_text(finding))
     return faults + found
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("result", type=flags.path, metavar="RESULT_DIR")
+    command.add_argument(
+        "--rerun", type=int, choices=range(rules.RUNS), metavar="RUN", help="also retrain this run"
+    )
+    command.add_argument(
+        "--system", type=flags.path, metavar="FILE", help="your own system file, for its ranks and shards"
+    )
 
 
 def main(arguments: Namespace) -> int:

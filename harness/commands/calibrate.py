@@ -1,12 +1,13 @@
 """`harness calibrate`: reference convergence points from finished runs."""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from fractalbench import rules
+from fractalbench.harness.commands import flags
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.results.folder import LOG_NAME
 from fractalbench.harness.results.log import read_log
@@ -38,6 +39,10 @@ def _problem(run: Run) -> rules.Problem:
         if all(values.get(key) == fixed for key, fixed in fixed_settings(problem, "closed").items()):
             return problem
     raise InputError(f"{run.path} does not have the closed division's settings of any problem. Leave it out.")
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("paths", type=flags.path, nargs="+", metavar="RESULT_DIR")
 
 
 def main(arguments: Namespace) -> int:

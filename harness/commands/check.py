@@ -1,14 +1,21 @@
 """`harness check`: the compliance checker."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from fractalbench.harness.compliance.acceptance import Acceptance
+from fractalbench.harness.commands import flags
+from fractalbench.harness.commands.gate_flags import add_gates, read_gates
 from fractalbench.harness.compliance.checker import check_paths
 from fractalbench.harness.compliance.formats import FORMATS
 
 
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("paths", type=flags.path, nargs="+", metavar="PATH")
+    command.add_argument("--format", choices=list(FORMATS), default="text")
+    add_gates(command)
+
+
 def main(arguments: Namespace) -> int:
-    acceptance, verdicts = Acceptance.of(arguments), check_paths(arguments.paths)
+    acceptance, verdicts = read_gates(arguments), check_paths(arguments.paths)
     for verdict in verdicts:
         acceptance.judge(verdict)
     print(FORMATS[arguments.format](verdicts))

@@ -3,15 +3,16 @@
 import dataclasses
 import shutil
 import tempfile
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from fractalbench.harness.commands import flags
 from fractalbench.harness.config.faults import refusal
-from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.doctor.verdicts import Measured, Verdict, cpu_list, judge
 from fractalbench.harness.launch import batch
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.planning import plan
+from fractalbench.harness.planning.runnable import read_systems
 from fractalbench.harness.runs import unscored
 from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime.errors import InputError, RunError
@@ -32,11 +33,15 @@ def _list_ranks(ranks: Measured) -> None:
     console.say(f"(the {len(slowest)} slowest of {len(ranks)})\n" if len(slowest) < len(ranks) else "")
 
 
+def add_arguments(command: ArgumentParser) -> None:
+    flags.add_system(command)
+
+
 def main(arguments: Namespace) -> int:
     system = read_systems(arguments.system)[-1]
     if faults := list(plan.missing_software(system)):
         raise refusal(faults)
-    if batch.is_needed(system):
+    if batch.is_needed(system.launcher):
         raise InputError(
             "the doctor needs srun and an allocation. Run it on the host, as in "
             f"`salloc --exclusive --nodes {system.nodes} harness doctor {arguments.system}`."

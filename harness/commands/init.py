@@ -5,14 +5,15 @@ import json
 import math
 import re
 import socket
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.config.reading import parse_systems
+from fractalbench.harness.commands import flags
 from fractalbench.harness.config.settings import resolve
+from fractalbench.harness.planning.runnable import parse_systems
 from fractalbench.harness.results import description, files
 from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import atomic, machine
@@ -107,6 +108,13 @@ def _first_job(ranks: int) -> tuple[str, list[int]]:
 
 def _status(text: str) -> str:
     return next((word for word in ("cloud", "preview", "research") if word in text.lower()), "onprem")
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("file", type=flags.path, nargs="?", default=Path("system.yml"), metavar="FILE")
+    command.add_argument(
+        "--from", dest="source", type=flags.path, metavar="X.json", help="import an MLPerf system description"
+    )
 
 
 def main(arguments: Namespace) -> int:

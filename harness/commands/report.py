@@ -1,13 +1,22 @@
 """`harness report`: leaderboards and scaling plots for a tree of results."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
+from fractalbench.harness.commands import flags
 from fractalbench.harness.compliance.checker import check_paths
 from fractalbench.harness.report import pages, tables
 from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import one_line
 from fractalbench.reference.runtime import atomic
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("paths", type=flags.path, nargs="+", metavar="PATH")
+    command.add_argument(
+        "--out", type=flags.path, default=Path("report"), metavar="DIR", help="default: report"
+    )
 
 
 def main(arguments: Namespace) -> int:

@@ -1,25 +1,28 @@
 """`harness run`: a campaign from its system file to its figure of merit, or one for each point of a study."""
 
 import shlex
-from argparse import Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from contextlib import ExitStack
 from datetime import datetime
+from pathlib import Path
 
 from fractalbench import rules
 from fractalbench.harness.campaign import closing
 from fractalbench.harness.campaign.campaign import Campaign, set_aside
+from fractalbench.harness.commands import flags
+from fractalbench.harness.commands.gate_flags import add_gates, gate_argv, read_gates
 from fractalbench.harness.commands.validate import validate
 from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import Verdict
-from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import batch
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import launch
+from fractalbench.harness.planning.runnable import read_systems
 from fractalbench.harness.report import tables
 from fractalbench.harness.report.studies import find_studies
 from fractalbench.harness.terminal import console
-from fractalbench.reference.runtime import lock
+from fractalbench.reference.runtime import atomic, lock
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
 
@@ -46,6 +49,23 @@ def _start_afresh(systems: list[System], arguments: Namespace) -> None:
                 console.say(f"The earlier campaign is now in {set_aside(folder)}")
 
 
+def _write_batch_script(system: System, site: Site, arguments: Namespace) -> Path:
+    work = system.result(arguments.results).work.absolute()
+    work.mkdir(parents=True, exist_ok=True)
+    # A copy, so that an edit made while the job waits in the queue changes nothing.
+    atomic.write_bytes(work / "system.yml", arguments.system.read_bytes(), private=True)
+    argv = ["run", str(work / "system.yml"), f"--results={arguments.results.absolute()}"]
+    if system.study:
+        # Each point of a study is a job of its own size.
+        argv.append(f"--point={system.layout.ranks}")
+    baseline = arguments.baseline
+    # The check of a baseline reads its submitter's folder too.
+    reads = (baseline.absolute(), *baseline.absolute().parents[2:3]) if baseline else ()
+    shape = (system.nodes, system.ranks_per_node)
+    batch.write_script(work / "campaign.sbatch", site, shape, [*argv, *gate_argv(arguments)], reads)
+    return work / "campaign.sbatch"
+
+
 def _campaign(
     system: System, arguments: Namespace, acceptance: Acceptance, stop: StopRequest
 ) -> Verdict | None:
@@ -55,7 +75,7 @@ def _campaign(
     with ExitStack() as held:
         held.enter_context(lock.exclusive(folder.lock, str(folder.path)))
         closing.require_own_description(system, folder)
-        campaign, can_launch = Campaign(system, folder), site.relay or not batch.is_needed(system)
+        campaign, can_launch = Campaign(system, folder), site.relay or not batch.is_needed(system.launcher)
         console.say(f"\n{system.folder_name}" if system.study else "")
         if campaign.is_finished:
             ended = datetime.fromtimestamp(campaign.log(rules.RUNS - 1).all("run_stop")[0].time_ms / 1000)
@@ -64,7 +84,7 @@ def _campaign(
                 "was run. Use --new to measure afresh."
             )
         elif not can_launch:
-            script = batch.write_script(system, site, arguments)
+            script = _write_batch_script(system, site, arguments)
             # The job may start at once, and needs the lock.
             held.close()
             batch.submit(script)
@@ -87,8 +107,20 @@ def _chosen(arguments: Namespace, acceptance: Acceptance) -> list[System]:
     raise InputError(f"{arguments.system} has no point of {arguments.point} ranks. Name one of its sizes.")
 
 
+def add_arguments(command: ArgumentParser) -> None:
+    flags.add_system(command)
+    flags.add_results(command)
+    command.add_argument("--dry-run", action="store_true", help="print the plan and stop")
+    command.add_argument(
+        "--new", action="store_true", help="move an earlier campaign aside and measure afresh"
+    )
+    command.add_argument("--point", type=int, metavar="RANKS", help="run only this point of a study")
+    add_gates(command)
+    command.add_argument("--relay", help=SUPPRESS)  # Given by the batch script.
+
+
 def main(arguments: Namespace) -> int:
-    acceptance = Acceptance.of(arguments)
+    acceptance = read_gates(arguments)
     systems = _chosen(arguments, acceptance)
     validate(systems, arguments.results, starting_here=True)
     if arguments.dry_run:

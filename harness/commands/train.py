@@ -1,9 +1,11 @@
 """`harness train`: one unscored training, or a sweep."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fractalbench.harness.config.layers import Request, read_request
+from fractalbench.harness.commands import flags
+from fractalbench.harness.commands.setting_flags import add_settings, read_request
+from fractalbench.harness.config.layers import Request
 from fractalbench.harness.launch.joined import follow
 from fractalbench.harness.launch.supervisor import Task
 from fractalbench.harness.planning import estimates, plan
@@ -119,6 +121,17 @@ def _lead(runner: unscored.Runner, plans: dict[str, RunPlan], top: Path, rank: R
         ("run", "status", "epochs", "Dice", "time (s)"), (_row(*item) for item in outcomes.items())
     )
     return 0 if all(outcome.status == "success" for outcome in outcomes.values()) else 1
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    command.add_argument("--ranks", type=int, metavar="N", help="local ranks to start")
+    command.add_argument(
+        "--run-dir", type=flags.path, metavar="DIR", help="use this folder, and continue the run in it"
+    )
+    command.add_argument(
+        "--restart", action="store_true", help="require that --run-dir holds a run to continue"
+    )
+    add_settings(command)
 
 
 def main(arguments: Namespace) -> int:

@@ -1,13 +1,14 @@
 """`harness validate`: the schema, the division's rules and the fit to the machine. Writes nothing."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from fractalbench.harness.commands import flags
 from fractalbench.harness.config.faults import refusal
-from fractalbench.harness.config.reading import read_systems
 from fractalbench.harness.config.system import System
 from fractalbench.harness.planning.plan import make_plan
+from fractalbench.harness.planning.runnable import read_systems
 from fractalbench.harness.terminal import console
 
 
@@ -22,6 +23,11 @@ def validate(systems: Sequence[System], results: Path, *, starting_here: bool) -
         console.warn(warning)
     if faults := [fault for plan in plans for fault in plan.faults]:
         raise refusal(faults)
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    flags.add_system(command)
+    flags.add_results(command)
 
 
 def main(arguments: Namespace) -> int:

@@ -1,8 +1,8 @@
 """Acceptance testing: a floor for the FOM, given outright or as an earlier result less a tolerance."""
 
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from fractalbench.harness.compliance.checker import Verdict, check_result
@@ -39,17 +39,18 @@ class Acceptance:
     """Per cent of the baseline's FOM."""
 
     @classmethod
-    def of(cls, arguments: Namespace) -> Self:
-        path, baseline = arguments.baseline, None
+    def of(cls, min_fom: float | None, path: Path | None, tolerance: float | None) -> Self:
+        """`path` is that of the baseline."""
+        baseline = None
         if path is not None:
             verdict = check_result(path) if path.is_dir() else None
             if verdict is None or not verdict.passed or verdict.summary is None:
                 raise InputError(f"the baseline {path} is no result that passes `harness check`. Name one.")
             baseline = verdict.summary
-        elif arguments.tolerance is not None:
+        elif tolerance is not None:
             raise InputError("--tolerance needs --baseline. Name the earlier result.")
-        tolerance = DEFAULT_TOLERANCE if arguments.tolerance is None else arguments.tolerance
-        return cls(arguments.min_fom, baseline, tolerance)
+        tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
+        return cls(min_fom, baseline, tolerance)
 
     def mismatch(self, problem: str, division: str) -> str | None:
         if self.baseline and (self.baseline["problem"], self.baseline["division"]) != (problem, division):

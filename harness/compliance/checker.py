@@ -10,7 +10,7 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.compliance.campaign_rules import check_campaign
-from fractalbench.harness.compliance.log_rules import check_run
+from fractalbench.harness.compliance.log_rules import broken_storage_rules, check_run
 from fractalbench.harness.compliance.submission_rules import check_submission
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.folder import ResultFolder
@@ -73,7 +73,8 @@ def _score(verdict: Verdict, root: Path) -> list[dict[str, Any]]:
     point = convergence.point_for(runs[0].problem.name, runs[0].values["global_batch_size"])
     energies, notes = run_energies(runs, ResultFolder(verdict.path), root)
     verdict.add(notes)
-    summary = verdict.summary = summarise(runs, point, energies)
+    unfit = broken_storage_rules(runs)
+    summary = verdict.summary = summarise(runs, point, energies, unfit)
     if summary["fom"] is None:
         failed = sum(not run.succeeded for run in runs)
         verdict.add([Finding("SCORE-5", verdict.path, 0, f"{failed} runs failed, so there is no score")])
@@ -81,7 +82,7 @@ def _score(verdict: Verdict, root: Path) -> list[dict[str, Any]]:
         message = f"the runs took {summary['epochs']:.2f} epochs, and under {point.limit:.2f} is too fast"
         verdict.add([Finding("SCORE-6", verdict.path, 0, message)])
     # The points may have been measured after the result was made.
-    return [summary, summarise(runs, None, energies)]
+    return [summary, summarise(runs, None, energies, unfit)]
 
 
 def check_result(path: Path, logs: Sequence[str] | None = None) -> Verdict:

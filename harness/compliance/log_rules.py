@@ -1,7 +1,7 @@
 """The rules that one log can break. Each is a function that yields its findings."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fractalbench import rules
@@ -11,9 +11,9 @@ from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.terminal.text import quoted
-from fractalbench.reference.datagen.manifest import DENSE_VOXEL_BYTES
-from fractalbench.reference.runtime.storage import RAM_DISKS
+from fractalbench.reference.manifest import DENSE_VOXEL_BYTES
 from fractalbench.reference.settings import Settings
+from fractalbench.reference.training.storage import RAM_DISKS
 
 MAX_INITIALISATION_MS = 30 * 60 * 1000
 # File systems report allocation late and in their own units.
@@ -36,6 +36,15 @@ def _rule(registry: list[Rule]) -> Callable[[Rule], Rule]:
 def check_run(run: Run) -> list[Finding]:
     active = _ANY_LOG + _COMPLETE_LOG if run.is_complete else _ANY_LOG
     return [*run.findings, *(finding for rule in active for finding in rule(run))]
+
+
+def broken_storage_rules(runs: Sequence[Run]) -> list[str]:
+    """Those that a machine may be unable to keep. The result then has a score, but is not fit to submit."""
+    checks = (
+        caches_were_cleared_before_each_segment,
+        closed_data_come_from_durable_storage,
+    )
+    return sorted({finding.rule for run in runs for check in checks for finding in check(run)})
 
 
 def _reference(run: Run) -> Settings:

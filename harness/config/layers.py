@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,9 @@ import yaml
 from fractalbench import rules
 from fractalbench.harness.config import settings, source
 from fractalbench.harness.config.document import Document
-from fractalbench.harness.config.faults import Fault, Place, refusal
+from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.settings import Given
-from fractalbench.harness.planning import layouts
 from fractalbench.reference.runtime.errors import InputError
-from fractalbench.reference.settings import Settings
 
 MAX_SWEEP = 1000
 FLAGS = "command line"
@@ -39,12 +36,12 @@ def _text(text: str) -> yaml.Node:
     return yaml.ScalarNode("tag:yaml.org,2002:str", text, _NO_LINE, _NO_LINE, style='"')
 
 
-def _flag_layer(arguments: Namespace) -> Layer:
+def flag_layer(flags: Mapping[str, Sequence[str]]) -> Layer:
+    """From the words that followed each setting's flag."""
     pairs = []
-    for name, words in vars(arguments).items():
-        if name.startswith("setting:") and words is not None:
-            key, items = name.removeprefix("setting:"), [_text(word) for word in words or ["true"]]
-            pairs.append((_text(key), items[0] if len(items) == 1 else yaml.SequenceNode("", items)))
+    for key, words in flags.items():
+        items = [_text(word) for word in words or ["true"]]
+        pairs.append((_text(key), items[0] if len(items) == 1 else yaml.SequenceNode("", items)))
     return FLAGS, yaml.MappingNode("", pairs, _NO_LINE, _NO_LINE)
 
 
@@ -93,30 +90,6 @@ def read_layers(layers: Sequence[Layer], *, strict: bool = True) -> tuple[list[C
     return choices, notes
 
 
-def read_request(arguments: Namespace) -> Request:
-    layers = [*map(file_layer, arguments.config), _flag_layer(arguments)]
-    return Request(arguments.problem, *read_layers(layers, strict=not arguments.no_strict))
-
-
 def base_problem(name: str | None, choice: Choice) -> rules.Problem:
     """Settings that give their own size, as ScaFFold's do, expect its network, which is medium's."""
     return rules.problems()[name or ("medium" if "problem_scale" in choice else "tiny")]
-
-
-def _faults(resolved: Settings, choice: Choice, ranks: int | None) -> Iterator[Fault]:
-    conflicts = list(resolved.conflicts())
-    if ranks is not None:
-        conflicts += layouts.conflicts(
-            resolved, ranks, batch_given="local_batch_size" in choice, scored=False
-        )
-    for conflict in conflicts:
-        place = next((choice[key].place for key in conflict.keys if key in choice), Place(FLAGS))
-        yield Fault(place, conflict.message)
-
-
-def checked_settings(problem: rules.Problem, choice: Choice, ranks: int | None) -> Settings:
-    """`ranks` is None if nothing is to be trained."""
-    resolved = settings.resolve(problem, values(choice), ranks or 1)
-    if faults := list(_faults(resolved, choice, ranks)):
-        raise refusal(faults)
-    return resolved

@@ -2,8 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from fractalbench import rules
 from fractalbench.harness.config import settings, source
@@ -15,7 +14,6 @@ from fractalbench.harness.config.launcher import read_command, read_implementati
 from fractalbench.harness.config.settings import Given, Places
 from fractalbench.harness.config.study import read_points
 from fractalbench.harness.config.system import System, issued_seeds
-from fractalbench.harness.planning import layouts
 
 _MAX_FOLDER_BYTES = 120
 _LAYOUT_KEYS = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
@@ -82,21 +80,17 @@ def _points(document: Document, base: System, local_batch: int | None) -> Iterat
         )
 
 
-def _check_conflicts(document: Document, system: System, batch_given: bool) -> None:
-    faulty, ranks = {key[-1] for key in document.faulty if key}, system.nodes * system.ranks_per_node
-    shape = layouts.conflicts(system.settings, ranks, batch_given=batch_given, scored=True)
-    for conflict in (*system.settings.conflicts(), *shape):
-        if faulty.isdisjoint(conflict.keys):
-            document.faults.append(Fault(system.place(*conflict.keys), conflict.message))
+@dataclass(frozen=True)
+class SystemFile:
+    """As it was written. Whether its layouts can run is still to be judged."""
+
+    document: Document
+    """With the faults that were found so far."""
+    systems: list[System]
+    gives_local_batch: bool
 
 
-def read_systems(path: Path) -> list[System]:
-    """One, or the points of a study from the smallest to the largest."""
-    return parse_systems(source.read_text(path), str(path))
-
-
-def parse_systems(text: str, name: str) -> list[System]:
-    """Raises one InputError with all the faults of the file."""
+def parse_system_file(text: str, name: str) -> SystemFile:
     schema = rules.schema("system")
     document = Document(name, source.parse(text, name), schema)
     _check_names(document)
@@ -145,8 +139,4 @@ def parse_systems(text: str, name: str) -> list[System]:
     )
 
     systems = list(_points(document, system, values.get("local_batch_size"))) if "study" in top else [system]
-    for one in systems:
-        _check_conflicts(document, one, batch_given="local_batch_size" in given)
-    if document.faults:
-        raise refusal(document.faults)
-    return systems
+    return SystemFile(document, systems, "local_batch_size" in given)

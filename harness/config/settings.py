@@ -10,7 +10,7 @@ from typing import Any, Self
 from fractalbench import rules
 from fractalbench.harness.config.document import Document, Key
 from fractalbench.harness.config.faults import Fault, Place
-from fractalbench.reference.datagen.manifest import DataFolder
+from fractalbench.reference.manifest import DataFolder
 from fractalbench.reference.settings import Settings
 
 

@@ -1,6 +1,5 @@
 """A submitter's system file, resolved."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -117,11 +116,3 @@ def folder_name(description: Mapping[str, Any]) -> str:
 
 def issued_seeds(problem: rules.Problem) -> tuple[int, ...]:
     return tuple(rules.issued_seed(problem.name, run) for run in range(rules.RUNS))
-
-
-def capacity_bytes(text: str) -> int | None:
-    """Of a memory written as vendors do, such as `256 GB DDR4` or `8x 64GB`, where a GB is 2^30 bytes."""
-    match = re.match(r"\s*(?:(\d{1,4})\s*x\s*)?(\d{1,9}(?:\.\d+)?)\s*([MGT])i?B?\b", text, re.IGNORECASE)
-    if not match:
-        return None
-    return int(int(match[1] or 1) * float(match[2]) * (1 << {"M": 20, "G": 30, "T": 40}[match[3].upper()]))

@@ -10,7 +10,7 @@ from fractalbench.harness.config.system import System
 from fractalbench.harness.planning import estimates
 from fractalbench.harness.results import description
 from fractalbench.harness.terminal.text import counted, size, spans
-from fractalbench.reference.runtime.storage import RAM_DISKS
+from fractalbench.reference.training.storage import RAM_DISKS
 
 Measured = Sequence[Mapping[str, Any]]
 

@@ -18,12 +18,12 @@ from fractalbench.reference.layout import Layout
 from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.parallelize import parallelize
-from fractalbench.reference.runtime import cores, machine, storage
+from fractalbench.reference.runtime import cores, machine
 from fractalbench.reference.runtime import device as devices
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.watchdog import Watchdog
-from fractalbench.reference.training import worker
+from fractalbench.reference.training import storage, worker
 
 _WINDOW_S, _WINDOWS, _REPEATS = 1.5, 3, 10
 _MESSAGE_BYTES, _MESSAGES = 16 << 20, 5

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fractalbench.reference.datagen.manifest import DataFolder, FileRecord, Manifest, checksum_for
 from fractalbench.reference.job import Job, Outcome
+from fractalbench.reference.manifest import DataFolder, FileRecord, Manifest, checksum_for
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.runtime.progress import Progress

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from fractalbench import rules
-from fractalbench.reference.datagen.manifest import DENSE_VOXEL_BYTES, index_bytes
 from fractalbench.reference.layout import Layout
+from fractalbench.reference.manifest import DENSE_VOXEL_BYTES, index_bytes
 from fractalbench.reference.runtime import cores
 from fractalbench.reference.settings import Settings
 

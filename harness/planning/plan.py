@@ -12,14 +12,15 @@ import psutil
 from fractalbench import rules
 from fractalbench.harness.config.faults import Fault
 from fractalbench.harness.config.settings import Places
-from fractalbench.harness.config.system import System, capacity_bytes
+from fractalbench.harness.config.system import System
 from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
 from fractalbench.harness.planning import estimates
+from fractalbench.harness.results.description import capacity_bytes
 from fractalbench.harness.terminal.text import counted, size
 from fractalbench.reference.layout import Layout
-from fractalbench.reference.runtime import storage
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
+from fractalbench.reference.training import storage
 
 _GPU_DEVICES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
 _LESS_MEMORY = "Use more shards, a smaller local_batch_size, activation_checkpointing or a smaller problem."

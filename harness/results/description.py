@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.config.system import capacity_bytes
 from fractalbench.harness.terminal.text import quoted
 
 _FROM_LOGS = {
@@ -21,6 +20,14 @@ _CAPACITIES = ("host_memory_capacity", "accelerator_memory_capacity")
 _MODELS = ("host_processor_model_name", "accelerator_model_name")
 # Firmware and error correction keep part of the memory that was bought.
 _USABLE_MEMORY = 0.85
+
+
+def capacity_bytes(text: str) -> int | None:
+    """Of a memory written as vendors do, such as `256 GB DDR4` or `8x 64GB`, where a GB is 2^30 bytes."""
+    match = re.match(r"\s*(?:(\d{1,4})\s*x\s*)?(\d{1,9}(?:\.\d+)?)\s*([MGT])i?B?\b", text, re.IGNORECASE)
+    if not match:
+        return None
+    return int(int(match[1] or 1) * float(match[2]) * (1 << {"M": 20, "G": 30, "T": 40}[match[3].upper()]))
 
 
 def declarable() -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fractalbench.harness.results import files
-from fractalbench.harness.results import log as mllog
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.folder import POWER_NAME, ResultFolder
+from fractalbench.harness.results.log import MAX_LOG_BYTES, whole_records
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.terminal.text import quoted
 
@@ -41,8 +41,8 @@ def joules(readings: Sequence[Reading], start_ms: float, stop_ms: float) -> floa
 
 def _readings(path: Path, root: Path) -> Iterator[Reading]:
     try:
-        with files.open_within(path, root, mllog.MAX_LOG_BYTES) as file:
-            readings = (record for record in mllog.whole_records(file) if record.key == "power_reading")
+        with files.open_within(path, root, MAX_LOG_BYTES) as file:
+            readings = (record for record in whole_records(file) if record.key == "power_reading")
             for record in itertools.islice(readings, MAX_READINGS):
                 if not files.is_number(record.value) or not 0 < record.value < _MAX_WATTS:
                     raise _NotCoveredError(

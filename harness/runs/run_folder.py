@@ -20,6 +20,7 @@ from fractalbench.harness.config import layers
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import Choice
 from fractalbench.harness.config.settings import Given, Places, group
+from fractalbench.harness.planning.runnable import checked_settings
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError
@@ -70,7 +71,7 @@ class RunPlan:
     @classmethod
     def fresh(cls, problem: str | None, choice: Choice, ranks: int | None) -> Self:
         ranks = ranks or math.prod(layers.values(choice).get("dc_num_shards", [1]))
-        settings = layers.checked_settings(layers.base_problem(problem, choice), choice, ranks)
+        settings = checked_settings(layers.base_problem(problem, choice), choice, ranks)
         batch = settings.local_batch_size * Layout.of(settings, ranks).replicas
         return cls(settings, Places.of(layers.values(choice)), ranks, batch)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.compliance import log_rules
 from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.planning import estimates
 from fractalbench.harness.results.run import Run
@@ -31,14 +30,6 @@ def _slowest_rank(runs: Sequence[Run]) -> dict[str, Any] | None:
         return None
     rank, host = max(excess, key=excess.__getitem__)
     return {"rank": rank, "host": host, "excess": excess[rank, host] / usual}
-
-
-def _storage_faults(runs: Sequence[Run]) -> list[str]:
-    checks = (
-        log_rules.caches_were_cleared_before_each_segment,
-        log_rules.closed_data_come_from_durable_storage,
-    )
-    return sorted({finding.rule for run in runs for check in checks for finding in check(run)})
 
 
 def _energy(times: Sequence[float], energies: Sequence[float | None]) -> float | None:
@@ -86,8 +77,12 @@ def _score(runs: Sequence[Run], point: Point | None, energies: Sequence[float | 
     }
 
 
-def summarise(runs: Sequence[Run], point: Point | None, energies: Sequence[float | None]) -> dict[str, Any]:
-    """`runs` are complete, ended, and in order. `energies` are their joules."""
+def summarise(
+    runs: Sequence[Run], point: Point | None, energies: Sequence[float | None], unfit: Sequence[str]
+) -> dict[str, Any]:
+    """`runs` are complete, ended, and in order. `energies` are their joules, `unfit` the storage rules
+    that they break.
+    """
     values = runs[0].values
     steps = [run.values["step_time_s"] for run in runs if run.values.get("step_time_s")]
     step_time = statistics.median(steps) if steps else None
@@ -116,7 +111,7 @@ def summarise(runs: Sequence[Run], point: Point | None, energies: Sequence[float
         "flops_per_s": step_time and batch * estimates.flops(settings) / step_time,
         "peak_memory": _peak_memory(runs),
         "slowest_rank": _slowest_rank(runs),
-        "unfit_to_submit": _storage_faults(runs),
+        "unfit_to_submit": list(unfit),
         "runs": [
             {
                 "seed": run.values["seed"],

@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from fractalbench.reference.datagen import dense, sparse, volumes
-from fractalbench.reference.datagen.manifest import (
+from fractalbench.reference.job import Job, Outcome
+from fractalbench.reference.manifest import (
     DamagedManifestError,
     DataFolder,
     FileRecord,
@@ -19,7 +20,6 @@ from fractalbench.reference.datagen.manifest import (
     VolumeRecord,
     checksum_for,
 )
-from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.runtime import atomic, cores
 from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.runtime.progress import Progress

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fractalbench.reference.datagen.manifest import index_bytes
 from fractalbench.reference.layout import Box
+from fractalbench.reference.manifest import index_bytes
 
 Image = NDArray[np.float32]
 Labels = NDArray[np.uint8]

@@ -7,8 +7,8 @@ import numpy as np
 
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import fractals, kernels
-from fractalbench.reference.datagen.manifest import index_bytes
 from fractalbench.reference.datagen.sparse import SparseVolume
+from fractalbench.reference.manifest import index_bytes
 from fractalbench.reference.settings import DataSettings
 
 _COLOUR_CANDIDATES = 64

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.manifest import Manifest
 
 SMOOTHING = 1e-6
 

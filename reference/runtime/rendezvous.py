@@ -14,17 +14,17 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from fractalbench.reference.job import Job
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
+from fractalbench.reference.runtime.work_folder import WorkFolder
 
 _LOOPBACK = "127.0.0.1"
 
 
-def timeout(job: Job) -> timedelta:
+def timeout(stall_timeout: float) -> timedelta:
     """Longer than the watchdog waits, since only the watchdog can say which rank is at fault."""
-    return timedelta(seconds=2 * START_UP_FACTOR * job.stall_timeout)
+    return timedelta(seconds=2 * START_UP_FACTOR * stall_timeout)
 
 
 def _own_address() -> str:
@@ -36,49 +36,49 @@ def _own_address() -> str:
     return socket.gethostname()
 
 
-def _serve(job: Job) -> dist.Store:
-    host = _LOOPBACK if job.nodes == 1 else _own_address()
-    listener = socket.create_server((_LOOPBACK if job.nodes == 1 else "", 0), backlog=job.ranks)
+def _serve(work: WorkFolder, ranks: int, nodes: int, limit: timedelta) -> dist.Store:
+    host = _LOOPBACK if nodes == 1 else _own_address()
+    listener = socket.create_server((_LOOPBACK if nodes == 1 else "", 0), backlog=ranks)
     port = listener.getsockname()[1]
     store = dist.TCPStore(
         host,
         port,
-        job.ranks,
+        ranks,
         is_master=True,
-        timeout=timeout(job),
+        timeout=limit,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
     )
-    atomic.write_json(job.work.address, {"host": host, "port": port})
+    atomic.write_json(work.address, {"host": host, "port": port})
     return store
 
 
-def _find(job: Job) -> dist.Store:
+def _find(work: WorkFolder, ranks: int, nodes: int, limit: timedelta) -> dist.Store:
     while True:
         try:
             # Listing the folder makes NFS forget that the file was missing.
-            os.listdir(job.work_dir)
-            address = json.loads(job.work.address.read_bytes())
+            os.listdir(work.path)
+            address = json.loads(work.address.read_bytes())
             # A killed job may have left an address at which nobody listens.
             socket.create_connection((address["host"], address["port"])).close()
         except (FileNotFoundError, ConnectionRefusedError):
-            time.sleep(0.05 if job.nodes == 1 else 1)
+            time.sleep(0.05 if nodes == 1 else 1)
         else:
-            return dist.TCPStore(address["host"], address["port"], job.ranks, timeout=timeout(job))
+            return dist.TCPStore(address["host"], address["port"], ranks, timeout=limit)
 
 
-def connect(job: Job, rank: Rank, device: torch.device) -> None:
+def connect(work: WorkFolder, rank: Rank, nodes: int, device: torch.device, limit: timedelta) -> None:
     """Make the default process group, with the backend of the device."""
-    if job.nodes == 1:
+    if nodes == 1:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     dist.init_process_group(
         dist.get_default_backend_for_device(device),
-        store=_find(job) if rank.index else _serve(job),
+        store=(_find if rank.index else _serve)(work, rank.size, nodes, limit),
         rank=rank.index,
         world_size=rank.size,
-        timeout=timeout(job),
+        timeout=limit,
         device_id=None if device.type == "cpu" else device,
     )
     dist.barrier()
     if rank.index == 0:
-        job.work.address.unlink(missing_ok=True)
+        work.address.unlink(missing_ok=True)

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from fractalbench.reference.job import WorkFolder
 from fractalbench.reference.runtime.errors import BenchmarkError, PeerError, describe
 from fractalbench.reference.runtime.failures import Failure, State
+from fractalbench.reference.runtime.work_folder import WorkFolder
 
 # Imports, the rendezvous and compilation take longer than any step.
 START_UP_FACTOR = 3

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fractalbench.reference.datagen import dense, sparse
-from fractalbench.reference.datagen.manifest import DataFolder, Manifest
+from fractalbench.reference.manifest import DataFolder, Manifest
 from fractalbench.reference.model.unet import IMAGE_CHANNELS
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime import cores

@@ -11,14 +11,14 @@ from fractalbench import rules
 from fractalbench.reference import provenance
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.model import weights
-from fractalbench.reference.runtime import atomic, lock, machine, storage
+from fractalbench.reference.runtime import atomic, lock, machine
 from fractalbench.reference.runtime.device import forget_peak_memory, measure_accelerator, peak_memory
 from fractalbench.reference.runtime.log import RunLog, earlier_records
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.runtime.watchdog import Watchdog
-from fractalbench.reference.training import stats
+from fractalbench.reference.training import stats, storage
 from fractalbench.reference.training.checkpoints import Checkpoints
 from fractalbench.reference.training.epochs import Epochs, warm_up
 from fractalbench.reference.training.profiling import Profiler

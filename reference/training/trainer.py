@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.model import objective
 from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel.mesh import Mesh

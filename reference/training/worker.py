@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from fractalbench.reference.datagen.manifest import Manifest
 from fractalbench.reference.job import Job
+from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.model import weights
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime import atomic, cores, rendezvous
@@ -43,12 +43,13 @@ class Worker:
 @contextmanager
 def open_mesh(job: Job, rank: Rank, watchdog: Watchdog) -> Iterator[Mesh]:
     device = devices.bind_device(job.settings.device, rank.local_index)
+    timeout = rendezvous.timeout(job.stall_timeout)
     with cores.threads_that_do_not_preempt(device.type == "cpu" and rank.size > 1):
         if rank.size > 1:
             with watchdog.waiting():
-                rendezvous.connect(job, rank, device)
+                rendezvous.connect(job.work, rank, job.nodes, device, timeout)
         watchdog.asynchronous = device.type != "cpu" and rank.size > 1
-        mesh = Mesh(job.layout, rank.index, device, watchdog, rendezvous.timeout(job))
+        mesh = Mesh(job.layout, rank.index, device, watchdog, timeout)
     yield mesh
     if rank.size > 1:
         mesh.barrier()

@@ -1,7 +1,7 @@
 import pytest
 
-from fractalbench.harness.config.reading import parse_systems
 from fractalbench.harness.doctor.verdicts import judge
+from fractalbench.harness.planning.runnable import parse_systems
 from support import faults
 from support.product import harness, write_system
 

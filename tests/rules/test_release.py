@@ -9,10 +9,10 @@ import pytest
 
 from fractalbench import rules
 from fractalbench.harness.compliance.checker import check_paths
-from fractalbench.harness.config.reading import read_systems
+from fractalbench.harness.planning.runnable import read_systems
 from fractalbench.harness.scoring import convergence
 from fractalbench.reference import provenance
-from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.training import schedule
 from support import workload
 from support.product import ROOT, contents, statistics, summary_of

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from fractalbench.reference.datagen.manifest import Manifest
+from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime import device as devices

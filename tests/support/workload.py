@@ -9,15 +9,16 @@ import torch
 from fractalbench import rules
 from fractalbench.harness.config.settings import resolve
 from fractalbench.reference.datagen.generate import generate
-from fractalbench.reference.datagen.manifest import DataFolder, Manifest
-from fractalbench.reference.job import Job, WorkFolder
+from fractalbench.reference.job import Job
 from fractalbench.reference.layout import Layout
+from fractalbench.reference.manifest import DataFolder, Manifest
 from fractalbench.reference.model import weights
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.runtime.work_folder import WorkFolder
 from fractalbench.reference.training import run
 from fractalbench.reference.training.loader import Loader
 from fractalbench.reference.training.trainer import Trainer

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from fractalbench.harness.config.reading import parse_systems, read_systems
 from fractalbench.harness.planning.plan import make_plan
+from fractalbench.harness.planning.runnable import parse_systems, read_systems
 from fractalbench.reference.runtime.errors import InputError
 from support.product import ROOT, write_system
 

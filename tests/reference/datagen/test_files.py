@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from fractalbench import rules
 from fractalbench.reference.datagen import dense, sparse
-from fractalbench.reference.datagen.manifest import Manifest
 from fractalbench.reference.layout import Layout
+from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import RunError
 from support import oracle, workload

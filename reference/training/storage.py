@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from fractalbench.reference.datagen.manifest import DataFolder, Manifest
+from fractalbench.reference.manifest import DataFolder, Manifest
 from fractalbench.reference.runtime.errors import RunError
 
 RAM_DISKS = frozenset({"tmpfs", "ramfs", "devtmpfs", "hugetlbfs"})
