@@ -17,6 +17,8 @@ MAX_GLOBAL_BATCH = 72
 LOG_FORMAT_VERSION = 1
 LOGGED_STEPS = 8
 PROGRESS_INTERVAL_S = 10
+# The keys of a log that say where a run computes. Each segment of a run states them again.
+LAYOUT_KEYS = ("number_of_nodes", "number_of_ranks", "dc_num_shards", "local_batch_size", "device")
 FOLDER = Path(__file__).parent
 
 

@@ -89,3 +89,11 @@ def test_a_data_set_and_a_stopped_run_of_release_1_0_go_on(here, tmp_path):
 def test_a_system_file_of_release_1_0_opens():
     (system,) = read_systems(PUBLISHED[0] / "system.yml")
     assert system.folder_name == PUBLISHED[0].parent.name
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = [
+        path.parent for top in ("harness", "reference", "rules") for path in (ROOT / top).rglob("*.py")
+    ]
+    assert set(listed) == {".".join(("fractalbench", *path.relative_to(ROOT).parts)) for path in folders}
