@@ -1,5 +1,6 @@
-"""The harness's own jobs, `stage`, `predict` and `probe`, which follow the reference's protocol."""
+"""The harness's own jobs, which follow the reference's protocol. Job NAME is the function NAME in NAME.py."""
 
+import importlib
 import sys
 
 from fractalbench.reference.__main__ import main
@@ -8,20 +9,15 @@ from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.watchdog import Watchdog
 
+ACTIONS = ("stage", "predict", "probe", "trial")
+
 
 def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
-    if action == "stage":
-        from fractalbench.harness.jobs.stage import stage
-
-        return stage(job, rank, watchdog, progress)
-    if action == "predict":
-        from fractalbench.harness.jobs.predict import predict
-
-        return predict(job, rank, watchdog)
-    from fractalbench.harness.jobs.probe import probe
-
-    return probe(job, rank, watchdog, progress)
+    # Imported only now, so that staging does not pay for torch.
+    module = importlib.import_module(f"fractalbench.harness.jobs.{action}")
+    outcome: Outcome | None = getattr(module, action)(job, rank, watchdog, progress)
+    return outcome
 
 
 if __name__ == "__main__":
-    sys.exit(main(["stage", "predict", "probe"], perform))
+    sys.exit(main(ACTIONS, perform))

@@ -10,6 +10,7 @@ from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.layout import Box
 from fractalbench.reference.model import weights
 from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.watchdog import Watchdog
 from fractalbench.reference.training.worker import open_mesh, start_worker
@@ -29,7 +30,7 @@ def views(labels: Tensor, box: Box, edge: int) -> Tensor:
 
 
 @torch.no_grad()
-def predict(job: Job, rank: Rank, watchdog: Watchdog) -> Outcome:
+def predict(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome:
     edge = job.settings.edge
     with open_mesh(job, rank, watchdog) as mesh, start_worker(job, mesh) as worker:
         weights.load_weights(worker.trainer.model, job.weights)
