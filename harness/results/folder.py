@@ -7,17 +7,27 @@ from typing import Self
 
 LOG_NAME = re.compile(r"result_(\d{1,9})\.txt")
 POWER_NAME = re.compile(r"node_\d{1,10}\.txt")
+THROUGHPUT_SUFFIX = "-throughput"
 
 
 @dataclass(frozen=True)
 class ResultFolder:
-    """<submitter>/results/<system>/<problem>"""
+    """<submitter>/results/<system>/<problem>, or <problem>-throughput"""
 
     path: Path
 
     @classmethod
-    def of(cls, root: Path, submitter: str, system: str, problem: str) -> Self:
-        return cls(root / submitter / "results" / system / problem)
+    def of(cls, root: Path, submitter: str, system: str, problem: str, *, throughput: bool = False) -> Self:
+        name = problem + THROUGHPUT_SUFFIX if throughput else problem
+        return cls(root / submitter / "results" / system / name)
+
+    @property
+    def is_throughput(self) -> bool:
+        return self.path.name.endswith(THROUGHPUT_SUFFIX)
+
+    @property
+    def problem(self) -> str:
+        return self.path.name.removesuffix(THROUGHPUT_SUFFIX)
 
     @property
     def submitter_folder(self) -> Path:

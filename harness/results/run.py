@@ -13,6 +13,7 @@ from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.log import Log, Record
 from fractalbench.harness.results.timeline import Timeline, replay
+from fractalbench.harness.results.values import Measurements, RunValues
 from fractalbench.harness.terminal.text import quoted
 
 
@@ -34,6 +35,15 @@ class Run:
     def is_complete(self) -> bool:
         """Whether every required key is valid, so that rules may rely on them."""
         return all(key in self.values for key in rules.schema("log")["required"])
+
+    @cached_property
+    def stated(self) -> RunValues:
+        """Only of a run that `is_complete`."""
+        return RunValues.of(self.values)
+
+    @cached_property
+    def measured(self) -> Measurements:
+        return Measurements.of(self.values)
 
     @property
     def problem(self) -> rules.Problem:
