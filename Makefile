@@ -2,6 +2,8 @@
 PYTHON ?= python3
 SYSTEM ?= system.yml
 MINUTES ?= 10
+# The package index of another PyTorch build, such as the small one for CPUs, from PyTorch's installation page.
+TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -35,7 +37,15 @@ digest: .venv/.runtime
 	$(PYTHON) -m venv .venv
 	@touch $@
 
-.venv/.runtime: .venv/.created pyproject.toml constraints.txt
+# A change of TORCH_INDEX replaces the build. Without it, the one that is installed stays.
+TORCH_STAMP := .venv/.torch-$(firstword $(shell printf %s '$(TORCH_INDEX)' | cksum))
+$(TORCH_STAMP): .venv/.created constraints.txt
+	@rm -f .venv/.torch-*
+	$(BIN)/python -m pip uninstall --quiet --yes torch
+	$(BIN)/python -m pip install --quiet --index-url '$(TORCH_INDEX)' $$(grep '^torch==' constraints.txt)
+	@touch $@
+
+.venv/.runtime: .venv/.created pyproject.toml constraints.txt $(if $(TORCH_INDEX),$(TORCH_STAMP))
 	$(INSTALL) --editable .
 	@touch $@
 

@@ -1,0 +1,1 @@
+"""Help for vendors who bring their own code."""

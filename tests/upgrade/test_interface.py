@@ -1,0 +1,117 @@
+"""A program that was written against release 1.0 finds every flag, setting and output key."""
+
+import csv
+import json
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from fractalbench.harness import cli
+from support.product import ROOT, records, result_in, run
+
+pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(1500)]
+
+
+def leaves(value, path=()):
+    """Each value of a JSON document that is no object or list, by its path."""
+    if isinstance(value, dict | list):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        return {
+            where: leaf for key, member in members for where, leaf in leaves(member, (*path, key)).items()
+        }
+    return {path: value}
+
+
+def assert_kept(old, new):
+    """Only the version of the rules may differ."""
+    old = {path: value for path, value in leaves(old).items() if path[-1] != "rules_version"}
+    new = leaves(new)
+    assert {path: new.get(path, "gone") for path in old} == pytest.approx(old, rel=1e-9)
+
+
+def offers(schema, path=()):
+    """The keys of a schema, with each type, choice and default that they have."""
+    found = {(*path, "key")}
+    kinds = schema.get("type", [])
+    found |= {(*path, "type", kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)}
+    found |= {(*path, "choice", choice) for choice in schema.get("enum", ())}
+    if "default" in schema:
+        found.add((*path, "default", repr(schema["default"])))
+    for name, member in schema.get("properties", {}).items():
+        found |= offers(member, (*path, name))
+    return found
+
+
+def test_every_command_has_its_flags(site):
+    commands = cli.parser()._subparsers._group_actions[0].choices
+    assert len(site.flags) == 13
+    for name, old_flags in site.flags.items():
+        # A command adds its flags when it first parses.
+        with suppress(SystemExit):
+            commands[name].parse_known_args(["--help"])
+        actions = commands[name]._option_string_actions
+        for flag, (count, choices) in old_flags.items():
+            assert actions[flag].nargs == count, (name, flag)
+            assert actions[flag].choices is None or set(choices) <= set(actions[flag].choices), (name, flag)
+
+
+@pytest.mark.parametrize("name", ["system", "run", "settings", "job", "log", "summary"])
+def test_every_schema_keeps_its_keys_and_requires_no_more(old_source, name):
+    old, new = (
+        json.loads((top / f"rules/schemas/{name}.schema.json").read_text()) for top in (old_source, ROOT)
+    )
+    assert offers(old) <= offers(new)
+    assert set(new.get("required", ())) <= set(old.get("required", ()))
+
+
+def test_the_check_and_the_leaderboard_keep_their_keys_and_values(site, tmp_path):
+    shutil.copytree(site.finished / "results", tmp_path / "results")
+    checked = run(site.harness, "check", "results", "--format", "json", cwd=tmp_path)
+    assert_kept(json.loads((site.finished / "check.json").read_text()), json.loads(checked))
+
+    run(site.harness, "report", "results", cwd=tmp_path)
+    old, new = site.finished / "report", tmp_path / "report"
+    assert_kept(*(json.loads((folder / "leaderboard.json").read_text()) for folder in (old, new)))
+    (old_row,), (new_row,) = (
+        csv.DictReader((folder / "leaderboard.csv").read_text("utf-8-sig").splitlines())
+        for folder in (old, new)
+    )
+    assert list(new_row)[-1] == "format_version"
+    assert list(new_row)[: len(old_row) - 1] == list(old_row)[:-1]
+    assert new_row["fom"] == old_row["fom"]
+
+
+def test_a_run_writes_the_files_records_and_columns_that_it_wrote(site, tmp_path):
+    old, new = site.single / "whole", tmp_path / "run"
+    run(
+        site.harness,
+        "train",
+        "-c",
+        old / "settings.yml",
+        "--epochs",
+        2,
+        "--run-dir",
+        new,
+        cwd=tmp_path,
+        status=1,
+    )
+
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*") if ".work" not in path.parts}
+
+    def keys(log):
+        found = (one for one in records(log) if one["key"] != "progress")
+        return {(one["key"], *path) for one in found for path in leaves([one["value"], one["metadata"]])}
+
+    assert files(old) <= files(new)
+    assert keys(old / "log.txt") <= keys(new / "log.txt")
+    assert_kept(*(json.loads((folder / "run.json").read_text()) for folder in (old, new)))
+    old_header, new_header = ((one / "train_stats.csv").read_text().splitlines()[0] for one in (old, new))
+    assert new_header == old_header
+
+
+def test_the_system_file_that_it_published_is_valid(site, tmp_path):
+    assert "tiny, closed division" in run(
+        site.harness, "validate", result_in(site.finished) / "system.yml", cwd=tmp_path
+    )

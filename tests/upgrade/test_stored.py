@@ -1,0 +1,83 @@
+"""What users stored with release 1.0 opens whole."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from fractalbench.reference.provenance import reference_digest
+from support.product import contents, logged, records, result_in, run, statistics, summary_of, write_system
+
+pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(1500)]
+
+
+def segment_digests(log):
+    return [one["metadata"]["reference_digest"] for one in records(log) if one["key"] == "segment_start"]
+
+
+def test_its_restart_script_continues_a_stopped_run_on_its_data_set(site):
+    before = contents(site.single / "datasets")
+    output = run(site.single / "stopped/restart.sh", cwd=site.single, status=1)
+
+    assert "data: reused" in output
+    assert contents(site.single / "datasets") == before
+    first, second = segment_digests(site.single / "stopped/log.txt")
+    assert first != second == reference_digest()
+    continued, whole = (statistics(site.single / name) for name in ("stopped", "whole"))
+    assert [row["total_optimizer_steps"] for row in continued] == [
+        row["total_optimizer_steps"] for row in whole
+    ]
+    # The releases add in different orders, and rounding grows with each epoch.
+    for ours, theirs in zip(continued[:8], whole, strict=False):
+        assert float(ours["overall_loss"]) == pytest.approx(float(theirs["overall_loss"]), rel=1e-2)
+
+
+def test_a_stopped_campaign_is_continued_checked_audited_and_ranked(site):
+    result = result_in(site.stopped)
+    done = [(result / f"result_{number}.txt").read_bytes() for number in range(3)]
+    run(site.harness, "run", "system.yml", cwd=site.stopped)
+
+    assert [(result / f"result_{number}.txt").read_bytes() for number in range(3)] == done
+    assert len(set(segment_digests(result / "result_3.txt"))) == 2
+    (ours,), (theirs,) = (
+        logged(one / "result_4.txt", "first_losses") for one in (result, result_in(site.finished))
+    )
+    assert ours == pytest.approx(theirs, rel=1e-3)
+
+    (checked,) = json.loads(run(site.harness, "check", "results", "--format", "json", cwd=site.stopped))[
+        "checked"
+    ]
+    assert {finding["severity"] for finding in checked["findings"]} == {"note"}
+    assert "CODE-1" in {finding["rule"] for finding in checked["findings"]}
+    assert "PASS" in run(site.harness, "audit", result, cwd=site.stopped)
+    run(site.harness, "report", "results", cwd=site.stopped)
+    (board,) = json.loads((site.stopped / "report/leaderboard.json").read_text())["boards"]
+    assert board["entries"][0]["summary"]["fom"] == summary_of(result)["fom"]
+
+
+def test_a_finished_campaign_keeps_its_score_and_passes_the_audit(site, tmp_path):
+    folder = shutil.copytree(site.finished, tmp_path / "copy")
+    result, fom = result_in(folder), summary_of(result_in(site.finished))["fom"]
+
+    (checked,) = json.loads(run(site.harness, "check", "results", "--format", "json", cwd=folder))["checked"]
+    assert (checked["findings"], checked["summary"]["fom"]) == ([], fom)
+    assert "PASS" in run(site.harness, "audit", result, cwd=folder)
+    assert "nothing was run" in run(site.harness, "run", "system.yml", cwd=folder)
+    assert summary_of(result)["fom"] == fom
+
+
+def test_its_example_implementation_runs_under_this_harness(site, tmp_path):
+    example = site.source / "docs/examples/plain_pytorch"
+    write_system(
+        tmp_path,
+        run={"dataset_dir": str(site.finished / "datasets")},
+        implementation={"command": [sys.executable, str(example / "train.py")], "source": str(example)},
+    )
+    run(site.harness, "run", "system.yml", cwd=tmp_path)
+
+    assert summary_of(result_in(tmp_path))["implementation"] == "plain_pytorch"
+    assert "1 of 1 passed" in run(site.harness, "check", "results", cwd=tmp_path)
+    old_schema = json.loads((site.source / "rules/schemas/job.schema.json").read_text())
+    job = json.loads(max(result_in(tmp_path).glob(".work/*-train/job.json")).read_text())
+    assert set(old_schema["required"]) <= set(job)
