@@ -13,7 +13,7 @@ from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.launcher import read_command, read_implementation, read_launcher
 from fractalbench.harness.config.settings import Given, Places
 from fractalbench.harness.config.study import read_points
-from fractalbench.harness.config.system import System, issued_seeds
+from fractalbench.harness.config.system import System, issued_seeds, ranks_per_training
 
 _MAX_FOLDER_BYTES = 120
 _LAYOUT_KEYS = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
@@ -53,6 +53,22 @@ def _check_division(
             continue
         document.faults.append(Fault(entry.place, message))
         del given[key]
+
+
+def _instances(document: Document) -> int | None:
+    if "throughput" in document.values and "study" in document.values:
+        message = "a study runs one training at a time. Remove `study`, or write a file for each size."
+        document.refuse(("throughput",), message)
+    if "throughput" in document.values and "power" in document.values:
+        document.refuse(("power",), "the rules define no energy for a throughput result. Remove this.")
+    instances: int | None = document.values.get("throughput", {}).get("instances")
+    return instances
+
+
+def _seeds(problem: rules.Problem, first_seed: int | None, count: int) -> tuple[int, ...]:
+    if first_seed is None:
+        return issued_seeds(problem, count)
+    return tuple(range(first_seed, first_seed + count))
 
 
 def _points(document: Document, base: System, local_batch: int | None) -> Iterator[System]:
@@ -109,10 +125,11 @@ def parse_system_file(text: str, name: str) -> SystemFile:
     if "problem" not in top:
         raise refusal(document.faults)
 
-    problem, ranks = rules.problems()[top["problem"]], machine["nodes"] * machine["ranks_per_node"]
+    problem = rules.problems()[top["problem"]]
+    instances = _instances(document)
+    ranks = ranks_per_training(machine["nodes"] * machine["ranks_per_node"], instances)
     _check_division(document, given, problem, "open" if ("division",) in document.faulty else top["division"])
     values = {key: entry.value for key, entry in given.items()}
-    first_seed = values.get("training_seed")
     system = System(
         submitter=top.get("submitter", ""),
         division=top["division"],
@@ -120,9 +137,8 @@ def parse_system_file(text: str, name: str) -> SystemFile:
         description=machine,
         settings=settings.resolve(problem, values, ranks),
         places=Places.of(values),
-        seeds=issued_seeds(problem)
-        if first_seed is None
-        else tuple(range(first_seed, first_seed + rules.RUNS)),
+        seeds=_seeds(problem, values.get("training_seed"), instances or rules.RUNS),
+        instances=instances,
         launcher=launcher,
         container=container,
         stage_dir=settings.user_path(top["stage_dir"]).absolute() if "stage_dir" in top else None,
@@ -134,6 +150,7 @@ def parse_system_file(text: str, name: str) -> SystemFile:
             key: document.place(key)
             for key in ("problem", "launcher", "container", "stage_dir", "implementation")
         }
+        | {"throughput": document.place("throughput", "instances"), "power": document.place("power")}
         | {key: document.place("system", key) for key in top.get("system", {})}
         | {key: entry.place for key, entry in given.items()},
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fractalbench import rules
 from fractalbench.harness.config.faults import Place
@@ -29,6 +29,9 @@ class System:
     settings: Settings
     places: Places
     seeds: tuple[int, ...]
+    """One for each run of a campaign, or for each instance of a throughput measurement."""
+    instances: int | None
+    """The trainings that share the machine in a throughput measurement; None in an ordinary campaign."""
     launcher: Launcher
     container: Container | None
     stage_dir: Path | None
@@ -53,8 +56,33 @@ class System:
         return int(self.description["ranks_per_node"])
 
     @property
+    def ranks(self) -> int:
+        """Of the whole machine, like `nodes` and `ranks_per_node`."""
+        return self.nodes * self.ranks_per_node
+
+    @property
+    def ranks_per_training(self) -> int:
+        return ranks_per_training(self.ranks, self.instances)
+
+    @property
     def layout(self) -> Layout:
-        return Layout.of(self.settings, self.nodes * self.ranks_per_node)
+        """Of one training, like `settings` and `global_batch`."""
+        return Layout.of(self.settings, self.ranks_per_training)
+
+    def instance(self, number: int) -> Self:
+        """One training's part of the machine, as a system of its own with that training's seed.
+
+        Instance N has the machine's ranks from N x `ranks_per_training` on.
+        """
+        ranks_per_node = min(self.ranks_per_node, self.ranks_per_training)
+        shape = {"nodes": self.ranks_per_training // ranks_per_node, "ranks_per_node": ranks_per_node}
+        return replace(
+            self,
+            description={**self.description, **shape},
+            settings=replace(self.settings, training_seed=self.seeds[number]),
+            seeds=(self.seeds[number],),
+            instances=None,
+        )
 
     @property
     def global_batch(self) -> int:
@@ -67,7 +95,8 @@ class System:
         return self.stage_dir / shared.name if self.stage_dir else shared
 
     def result(self, results: Path) -> ResultFolder:
-        return ResultFolder.of(results, self.submitter, self.folder_name, self.problem.name)
+        names = (self.submitter, self.folder_name, self.problem.name)
+        return ResultFolder.of(results, *names, throughput=self.instances is not None)
 
     def site(self, results: Path | None = None, relay: str | None = None) -> Site:
         launcher, container = self.launcher, self.container
@@ -96,7 +125,7 @@ class System:
         """The resolved file, without the commands, variables and paths."""
         run = asdict(self.settings)
         run["dc_num_shards"] = list(run["dc_num_shards"])
-        if self.seeds == issued_seeds(self.problem):
+        if self.seeds == issued_seeds(self.problem, len(self.seeds)):
             del run["training_seed"]
         return {
             "format_version": FORMAT_VERSION,
@@ -105,6 +134,7 @@ class System:
             "problem": self.problem.name,
             "system": dict(self.description),
             "run": run,
+            **({"throughput": {"instances": self.instances}} if self.instances else {}),
             "launcher": {"kind": self.launcher.kind},
             "container": {"runtime": self.container.runtime if self.container else "none"},
         }
@@ -114,5 +144,10 @@ def folder_name(description: Mapping[str, Any]) -> str:
     return "-".join(description[key] for key in ("name", "label") if key in description)
 
 
-def issued_seeds(problem: rules.Problem) -> tuple[int, ...]:
-    return tuple(rules.issued_seed(problem.name, run) for run in range(rules.RUNS))
+def ranks_per_training(ranks: int, instances: int | None) -> int:
+    """At least one, so that a file whose instances do not divide its ranks can still be judged."""
+    return max(1, ranks // (instances or 1))
+
+
+def issued_seeds(problem: rules.Problem, count: int) -> tuple[int, ...]:
+    return tuple(rules.issued_seed(problem.name, run) for run in range(count))

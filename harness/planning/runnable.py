@@ -11,13 +11,23 @@ from fractalbench.harness.config.layers import FLAGS, Choice, values
 from fractalbench.harness.config.reading import parse_system_file
 from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.config.system import System
-from fractalbench.harness.planning import layouts
+from fractalbench.harness.planning import instances, layouts
 from fractalbench.reference.settings import Settings
 
 
 def _check_conflicts(document: Document, system: System, batch_given: bool) -> None:
-    faulty, ranks = {key[-1] for key in document.faulty if key}, system.nodes * system.ranks_per_node
-    shape = layouts.conflicts(system.settings, ranks, batch_given=batch_given, scored=True)
+    faulty = {key[-1] for key in document.faulty if key}
+    if system.instances and not instances.divides(system.nodes, system.ranks_per_node, system.instances):
+        counts = instances.nearest_counts(system.nodes, system.ranks_per_node, system.instances, bool)
+        message = (
+            f"{system.instances} instances do not divide {system.nodes} node(s) of {system.ranks_per_node} "
+            f"rank(s) evenly. Nearest that work: {' or '.join(map(str, counts))} instances."
+        )
+        document.faults.append(Fault(system.place("throughput"), message))
+        return
+    shape = layouts.conflicts(
+        system.settings, system.ranks_per_training, batch_given=batch_given, scored=True
+    )
     for conflict in (*system.settings.conflicts(), *shape):
         if faulty.isdisjoint(conflict.keys):
             document.faults.append(Fault(system.place(*conflict.keys), conflict.message))
