@@ -1,6 +1,6 @@
 """From a file, as editors really save it, to a YAML tree whose scalars are still text."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -31,21 +31,12 @@ def _refuse(name: str, line: int, message: str) -> InputError:
     return refusal([Fault(Place(name, line), message)])
 
 
-def _encoding(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if content[:2].count(0) == 1:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def decode(content: bytes, name: str) -> str:
     if len(content) > MAX_BYTES:
         raise _refuse(name, 0, f"the file is larger than {MAX_BYTES >> 10} KiB. Is it the right one?")
     try:
-        text = content.decode(_encoding(content))
+        # YAML 1.2 tells encodings apart as JSON does. PyYAML's own reader refuses UTF-16 without a mark.
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise _refuse(name, line, "the text is not UTF-8. Save the file with the UTF-8 encoding.") from error

@@ -8,7 +8,7 @@ from fractalbench.harness.config.document import Document
 
 
 @dataclass(frozen=True)
-class Point:
+class StudySize:
     nodes: int
     ranks_per_node: int
     shards: tuple[int, ...]
@@ -38,7 +38,7 @@ def _shapes(document: Document) -> Iterator[tuple[int, int]]:
 
 def read_points(
     document: Document, shards: tuple[int, ...], local_batch: int | None, reference_batch: int
-) -> list[Point]:
+) -> list[StudySize]:
     """Smallest first; that one sets the batch that the others keep. Nothing if the section has faults."""
     study = document.values.get("study", {})
     if any(key[:1] == ("study",) for key in document.faulty):
@@ -54,16 +54,16 @@ def read_points(
     if not len(layouts) == len(shapes) == len(counts):
         return []
 
-    points: list[Point] = []
+    points: list[StudySize] = []
     global_batch = 0
     for (nodes, per_node), layout in sorted(zip(shapes, layouts, strict=True)):
         replicas = max(1, nodes * per_node // math.prod(layout))
         local_batch = local_batch or math.ceil(reference_batch / replicas)
         global_batch = global_batch or local_batch * replicas
         if scaling == "weak":
-            points.append(Point(nodes, per_node, layout, local_batch))
+            points.append(StudySize(nodes, per_node, layout, local_batch))
         elif global_batch % replicas == 0:
-            points.append(Point(nodes, per_node, layout, global_batch // replicas))
+            points.append(StudySize(nodes, per_node, layout, global_batch // replicas))
         else:
             document.refuse(
                 ("study", sizes),
