@@ -25,9 +25,10 @@ def leaves(value, path=()):
 
 def assert_kept(old, new):
     """Only the version of the rules may differ."""
-    old = {path: value for path, value in leaves(old).items() if path[-1] != "rules_version"}
-    new = leaves(new)
-    assert {path: new.get(path, "gone") for path in old} == pytest.approx(old, rel=1e-9)
+    kept = leaves(new)
+    for path, value in leaves(old).items():
+        if path[-1] != "rules_version":
+            assert kept[path] == (pytest.approx(value, rel=1e-9) if isinstance(value, float) else value), path
 
 
 def offers(schema, path=()):
