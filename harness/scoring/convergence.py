@@ -15,7 +15,9 @@ _LEAST_DEVIATION = 0.5
 
 
 @dataclass(frozen=True)
-class Point:
+class ConvergencePoint:
+    """The epochs that the reference needs for one problem and global batch."""
+
     mean: float
     deviation: float
     kept_runs: int
@@ -27,34 +29,39 @@ class Point:
 
     @property
     def limit(self) -> float:
-        theirs = rules.RUNS - 2
-        t = student.quantile(0.95, self.kept_runs + theirs - 2)
-        return self.mean - t * self.deviation * math.sqrt(1 / self.kept_runs + 1 / theirs)
+        """A result with fewer epochs than this is too fast, by a one-sided t-test at 5%."""
+        submitted_runs = rules.RUNS - 2
+        t = student.quantile(0.95, self.kept_runs + submitted_runs - 2)
+        return self.mean - t * self.deviation * math.sqrt(1 / self.kept_runs + 1 / submitted_runs)
 
 
-def lower_hull(points: Mapping[int, Point]) -> list[int]:
+Point = ConvergencePoint
+
+
+def lower_hull(points: Mapping[int, ConvergencePoint]) -> list[int]:
     """The batch sizes whose means lie on the lower convex hull."""
     hull: list[int] = []
     for batch in sorted(points):
         while len(hull) > 1:
             left, middle = hull[-2:]
-            rise, whole_rise = points[middle].mean - points[left].mean, points[batch].mean - points[left].mean
-            if rise * (batch - left) <= whole_rise * (middle - left):
+            rise_to_middle = points[middle].mean - points[left].mean
+            rise_to_batch = points[batch].mean - points[left].mean
+            if rise_to_middle * (batch - left) <= rise_to_batch * (middle - left):
                 break
             hull.pop()
         hull.append(batch)
     return hull
 
 
-def interpolate(points: Mapping[int, Point], batch: int) -> Point | None:
-    """None outside the measured batch sizes."""
-    hull = lower_hull(points)
-    if batch in hull:
+def interpolate(points: Mapping[int, ConvergencePoint], batch: int) -> ConvergencePoint | None:
+    """The measured point, or else one on the lower hull. None outside the measured batch sizes."""
+    if batch in points:
         return points[batch]
-    for left, right in itertools.pairwise(hull):
+    for left, right in itertools.pairwise(lower_hull(points)):
         if left < batch < right:
-            low, high, along = points[left], points[right], (batch - left) / (right - left)
-            return Point(
+            low, high = points[left], points[right]
+            along = (batch - left) / (right - left)
+            return ConvergencePoint(
                 low.mean + along * (high.mean - low.mean),
                 low.deviation + along * (high.deviation - low.deviation),
                 min(low.kept_runs, high.kept_runs),
@@ -62,6 +69,6 @@ def interpolate(points: Mapping[int, Point], batch: int) -> Point | None:
     return None
 
 
-def point_for(problem: str, batch: int) -> Point | None:
+def point_for(problem: str, batch: int) -> ConvergencePoint | None:
     measured = rules.table("convergence").get(problem, {})
-    return interpolate({size: Point.of(epochs) for size, epochs in measured.items()}, batch)
+    return interpolate({size: ConvergencePoint.of(epochs) for size, epochs in measured.items()}, batch)

@@ -13,13 +13,19 @@ def trimmed_mean(values: Sequence[float]) -> float | None:
     return mean if math.isfinite(mean) else None
 
 
+def counted_runs(times: Sequence[float]) -> list[int]:
+    """The numbers of the runs that the trimmed mean keeps."""
+    return sorted(range(len(times)), key=times.__getitem__)[1:-1]
+
+
 def fom(seconds: float) -> float:
-    return 1e6 / seconds
+    return 1e6 / seconds if seconds > 0 else math.inf
 
 
 def half_width(times: Sequence[float]) -> float:
     """Of the 95% confidence interval of five times' trimmed mean, after Tukey and McLaughlin."""
-    kept = sorted(times)[1:-1]
-    winsorised = [kept[0], *kept, kept[-1]]
-    error = statistics.stdev(winsorised) / (len(kept) / len(times) * math.sqrt(len(times)))
-    return student.quantile(0.975, len(kept) - 1) * error
+    _, low, middle, high, _ = sorted(times)
+    # The two dropped values are replaced by their neighbours, which is called winsorising.
+    deviation = statistics.stdev([low, low, middle, high, high])
+    standard_error = deviation / (3 / 5 * math.sqrt(5))
+    return student.QUANTILE_975_OF_2 * standard_error

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fractalbench.harness.scoring import convergence, score, student
-from fractalbench.harness.scoring.convergence import Point
+from fractalbench.harness.scoring.convergence import ConvergencePoint
 
 TIMES = st.lists(st.floats(0.001, 1e6), min_size=5, max_size=5)
 
@@ -36,19 +36,26 @@ def test_the_interval_is_scipys():
 
 
 def test_the_worked_example_of_a_convergence_point():
-    point = Point.of([9, 10, 10, 10, 11, 11, 11, 12, 12, 13])
+    point = ConvergencePoint.of([9, 10, 10, 10, 11, 11, 11, 12, 12, 13])
     assert (point.mean, point.deviation, point.limit) == pytest.approx((10.875, 1.13578, 9.46547), abs=5e-6)
-    assert Point.of([2] * 10).deviation == 0.5
+    assert ConvergencePoint.of([2] * 10).deviation == 0.5
 
 
 def test_points_are_interpolated_on_the_lower_hull_and_never_extrapolated():
-    points = {batch: Point(mean, batch, 8) for batch, mean in enumerate([10, 12, 20, 13], start=1)}
+    points = {batch: ConvergencePoint(mean, batch, 8) for batch, mean in enumerate([10, 12, 20, 13], start=1)}
     assert convergence.lower_hull(points) == [1, 4]
-    assert convergence.interpolate(points, 3) == Point(12, 3, 8)
     assert convergence.interpolate(points, 5) is None
+    del points[3]
+    assert convergence.interpolate(points, 3) == ConvergencePoint(12, 3, 8)
+
+
+def test_at_a_measured_batch_size_the_point_is_the_measured_one_even_above_the_hull():
+    points = {batch: ConvergencePoint(mean, 1, 8) for batch, mean in enumerate([10, 20, 13], start=1)}
+    assert convergence.interpolate(points, 2).mean == 20
 
 
 @pytest.mark.parametrize("probability", [0.95, 0.975])
 def test_students_quantiles_are_scipys(probability):
     found = [student.quantile(probability, degrees) for degrees in range(1, 200)]
     assert found == pytest.approx(stats.t.ppf(probability, range(1, 200)), rel=1e-9)
+    assert pytest.approx(stats.t.ppf(0.975, 2), rel=1e-9) == student.QUANTILE_975_OF_2

@@ -1,0 +1,74 @@
+"""How long a run's epochs took, from the timestamps of its log.
+
+An epoch lasts from one `eval_accuracy` to the next, and the first from `run_start`. So it holds its training,
+its validation and any checkpoint before it, and no time falls between two epochs.
+"""
+
+from dataclasses import dataclass
+
+from fractalbench.harness.results.log import Record
+from fractalbench.harness.results.run import Run
+
+# Logs count whole milliseconds.
+_LEAST_S = 0.001
+
+
+@dataclass(frozen=True)
+class EpochTimes:
+    first_s: float
+    """The first epoch reads from cold caches, and is often slower than the others."""
+    later_s: float | None
+    """The mean of the others; None in a run of one epoch.
+
+    A median would hide a pause, or a checkpoint, that comes in only some epochs.
+    """
+
+    @property
+    def seconds(self) -> float:
+        """The best that this run alone can say of the time of an epoch."""
+        return self.later_s or self.first_s
+
+
+def _position(value: object) -> object:
+    return (value.get("epoch"), value.get("step")) if isinstance(value, dict) else None
+
+
+class _WorkClock:
+    """The run's clock without its interruptions.
+
+    Each segment takes up this clock where it stood at the checkpoint that the segment continues from. So the
+    save at a stop, the charge for a kill and work that was lost belong to no epoch. They stay in the run's
+    time.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._starts: list[tuple[Record, float]] = []
+        checkpoints = iter(run.log.all("checkpoint"))
+        checkpoint = next(checkpoints, None)
+        written: dict[str, Record] = {}
+        for segment in run.timeline.segments:
+            while checkpoint and checkpoint.index < segment.start.index:
+                written[repr(_position(checkpoint.value))] = checkpoint
+                checkpoint = next(checkpoints, None)
+            named = segment.start.metadata.get("checkpoint")
+            source = written.get(repr(_position(named))) if named else None
+            self._starts.append((segment.start, self.seconds_at(source) if source else 0.0))
+
+    def seconds_at(self, record: Record) -> float:
+        for start, seconds in reversed(self._starts):
+            if start.index <= record.index:
+                return seconds + (record.time_ms - start.time_ms) / 1000
+        return 0.0
+
+
+def epoch_times(run: Run) -> EpochTimes | None:
+    """Of any log, scored or not. None if it has no whole epoch."""
+    validations = run.timeline.validated
+    if not validations:
+        return None
+    clock = _WorkClock(run)
+    first_s = max(_LEAST_S, clock.seconds_at(validations[0]))
+    if len(validations) == 1:
+        return EpochTimes(first_s, None)
+    later_s = (clock.seconds_at(validations[-1]) - first_s) / (len(validations) - 1)
+    return EpochTimes(first_s, max(_LEAST_S, later_s))
