@@ -103,7 +103,9 @@ class Score:
     first_epoch_time_s: float
 
     @classmethod
-    def of(cls, runs: Sequence[RunSummary], point: ConvergencePoint | None, is_reference: bool) -> Self | None:
+    def of(
+        cls, runs: Sequence[RunSummary], point: ConvergencePoint | None, is_reference: bool
+    ) -> Self | None:
         """None if more than one run failed."""
         times = [run.or_slowest(run.time_to_train_s) for run in runs]
         measured = score.trimmed_mean(times)
@@ -256,7 +258,10 @@ def _peak_memory(runs: Sequence[Run]) -> PeakMemory | None:
 
 
 def summarise(
-    runs: Sequence[Run], point: ConvergencePoint | None, energies: Sequence[float | None], unfit: Sequence[str]
+    runs: Sequence[Run],
+    point: ConvergencePoint | None,
+    energies: Sequence[float | None],
+    unfit: Sequence[str],
 ) -> Summary:
     """`runs` are complete, ended, and in order. `energies` are their joules, `unfit` the storage rules
     that they break.
