@@ -52,19 +52,29 @@ def weight_gradient(x: Tensor, y_gradient: Tensor, weight: Tensor, padding: list
     return gradient
 
 
-class MatmulUpsample(nn.ConvTranspose3d):
+class MatmulUpsample(nn.Module):
     """Kernel 2 at stride 2 overlaps nowhere, so it is one matrix product over the channels."""
 
-    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+    def __init__(self, plain: nn.ConvTranspose3d) -> None:
+        super().__init__()
+        assert plain.bias is not None
+        self.weight = plain.weight
+        self.bias = plain.bias
+
+    def forward(self, x: Tensor) -> Tensor:
         n, _, d, h, w = x.shape
-        assert self.bias is not None
         weight = self.weight.permute(2, 3, 4, 1, 0).flatten(0, 3)
         cubes = F.linear(x.movedim(1, -1), weight, self.bias.repeat(8)).view(n, d, h, w, 2, 2, 2, -1)
         return cubes.permute(0, 1, 4, 2, 5, 3, 6, 7).reshape(n, 2 * d, 2 * h, 2 * w, -1).movedim(-1, 1)
 
 
-class MatmulHead(nn.Conv3d):
+class MatmulHead(nn.Module):
     """Kernel 1 is one matrix product over the channels."""
+
+    def __init__(self, plain: nn.Conv3d) -> None:
+        super().__init__()
+        self.weight = plain.weight
+        self.bias = plain.bias
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)

@@ -13,7 +13,8 @@ SMOOTHING = 1e-6
 
 def class_weights(manifest: Manifest) -> list[float]:
     counts = [manifest.volumes[number].label_counts for number in manifest.training]
-    total, background = sum(map(sum, counts)), sum(count[0] for count in counts)
+    total = sum(map(sum, counts))
+    background = sum(count[0] for count in counts)
     return [total / background] + [total / (total - background)] * manifest.settings.n_categories
 
 
@@ -26,15 +27,16 @@ def soft_sums(logits: Tensor, masks: Tensor) -> Tensor:
     """(3, N, classes): over a class's own voxels -log p and p, and over all voxels p. At least fp32."""
     wide = torch.promote_types(logits.dtype, torch.float32)
     log_p = logits.flatten(2).contiguous().log_softmax(1, dtype=wide)
-    p, is_true = log_p.exp(), _is_class(masks, logits.shape[1])
+    p = log_p.exp()
+    is_true = _is_class(masks, logits.shape[1])
     return torch.stack([-log_p.where(is_true, 0).sum(2), p.where(is_true, 0).sum(2), p.sum(2)])
 
 
 def loss_terms(sums: Tensor, label_counts: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """From whole samples' `soft_sums`: their weighted cross-entropy and their soft Dice, each summed."""
-    surprise, overlap, predicted = sums
+    cross_entropy, overlap, predicted = sums
     dice = (2 * overlap + SMOOTHING) / (predicted + label_counts + SMOOTHING)
-    return (surprise * weights).sum(), dice[:, 1:].mean(1).sum()
+    return (cross_entropy * weights).sum(), dice[:, 1:].mean(1).sum()
 
 
 def hard_counts(logits: Tensor, masks: Tensor) -> Tensor:

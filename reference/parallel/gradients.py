@@ -50,10 +50,12 @@ class GradientSum:
             bucket.zero_()
         self._missing, self._started, self._works = list(self._sizes), 0, []
 
-    def finish(self) -> None:
+    def finish(self, wants_to_stop: bool = False) -> None:
+        if wants_to_stop or self.wants_to_stop():
+            self._buckets[-1][-1].fill_(1)
         self._missing = [0] * len(self._buckets)
-        self._start_complete_buckets()
-        self._mesh.wait(self._works)
+        self._start_complete_buckets(len(self._buckets))
+        self._mesh.wait(self._works, "gradients")
         if self._mesh.device.type != "cpu":
             votes = self._buckets[-1][-1].to("cpu", non_blocking=True)
             self._votes.append(
@@ -71,12 +73,10 @@ class GradientSum:
 
     def _arrived(self, bucket: int, _: Tensor) -> None:
         self._missing[bucket] -= 1
-        self._start_complete_buckets()
+        self._start_complete_buckets(len(self._buckets) - 1)
 
-    def _start_complete_buckets(self) -> None:
+    def _start_complete_buckets(self, limit: int) -> None:
         # Strictly in order, so that all ranks issue the same collectives in the same sequence.
-        while self._started < len(self._buckets) and not self._missing[self._started]:
-            if self._started == len(self._buckets) - 1 and self.wants_to_stop():
-                self._buckets[-1][-1].fill_(1)
+        while self._started < limit and not self._missing[self._started]:
             self._works += self._mesh.start_sum(self._buckets[self._started])
             self._started += 1

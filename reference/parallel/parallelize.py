@@ -1,49 +1,99 @@
-"""Turns the plain U-Net into one rank's part of the computation."""
+"""Turns the plain U-Net into one rank's part of the computation, with one function for each technique.
 
+Each replaces modules in place, and keeps the names and values of the model's tensors.
+"""
+
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fractalbench.reference.model.kernels import CHANNELS_LAST, MatmulHead, MatmulUpsample
 from fractalbench.reference.model.unet import Block, UNet, Up
 from fractalbench.reference.parallel.convolution import MeshConvolution
-from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.norm import MeshGroupNorm
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 # All blocks share one function, and each has up to two batch sizes in training and in validation.
 _COMPILED_VARIANTS = 256
 
 
-def parallelize(model: UNet, mesh: Mesh, *, checkpointing: bool, compiled: bool) -> GradientSum:
-    """Changes the model in place, keeping the names and values of its tensors."""
+def parallelize(model: UNet, mesh: Mesh, *, checkpointing: bool, compiled: bool) -> None:
+    """Checkpointing comes last, around the compiled blocks.
+
+    A compiler that chose what to recompute could choose differently on shards of different sizes, which would
+    then disagree on when to communicate.
+    """
     model.to(device=mesh.device, memory_format=CHANNELS_LAST)  # type: ignore[call-overload]
-    on_cpu = mesh.device.type == "cpu"
-    if on_cpu:
-        model.head.__class__ = MatmulHead
-        for up in model.modules():
-            if isinstance(up, Up):
-                up.upsample.__class__ = MatmulUpsample
+    if mesh.device.type == "cpu":
+        apply_cpu_kernels(model)
+    apply_sharding(model, mesh)
     if compiled:
-        torch.compiler.config.recompile_limit = _COMPILED_VARIANTS
+        apply_compile(model, as_cuda_graph=_fits_one_cuda_graph(mesh, checkpointing))
+    if checkpointing:
+        apply_activation_checkpointing(model)
 
-    if compiled and mesh.device.type == "cuda" and mesh.layout.ranks == 1 and not checkpointing:
-        # With nothing to send, the network is one CUDA graph, and the host's speed no longer matters.
-        whole = torch.compile(model.forward, fullgraph=True, dynamic=False, mode="reduce-overhead")
-        model.forward, compiled = whole, False  # type: ignore[method-assign]
 
-    for block in [module for module in model.modules() if isinstance(module, Block)]:
+def apply_cpu_kernels(model: UNet) -> None:
+    """The convolutions whose windows do not overlap become matrix products."""
+    model.set_submodule("head", MatmulHead(model.head))
+    for up in model.decoder:
+        assert isinstance(up, Up)
+        up.set_submodule("upsample", MatmulUpsample(up.upsample))
+
+
+def apply_sharding(model: UNet, mesh: Mesh) -> None:
+    """Only 3x3x3 convolutions and norms look beyond a shard's block. An unsharded GPU keeps nn.Conv3d."""
+    _replace(model, nn.GroupNorm, lambda norm: MeshGroupNorm(norm, mesh))
+    if mesh.device.type == "cpu" or mesh.layout.shards_per_sample > 1:
+        for block in _blocks(model):
+            _replace(block, nn.Conv3d, lambda convolution: MeshConvolution(convolution, mesh))
+
+
+def apply_compile(model: UNet, *, as_cuda_graph: bool) -> None:
+    """Block by block, so that gradients can be summed while the backward pass is still running."""
+    torch.compiler.config.recompile_limit = _COMPILED_VARIANTS
+    if as_cuda_graph:
+        model.compile(fullgraph=True, dynamic=False, mode="reduce-overhead")
+    else:
+        for block in _blocks(model):
+            block.compile(fullgraph=True, dynamic=False)
+
+
+def apply_activation_checkpointing(model: UNet) -> None:
+    _replace(model, Block, CheckpointedBlock)
+
+
+class CheckpointedBlock(nn.Module):
+    """Keeps only a block's input, and runs the block again in the backward pass."""
+
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        # Adopting the block's layers, and not the block, leaves the names of their tensors as they were.
         for name, layer in block.named_children():
-            if isinstance(layer, nn.GroupNorm):
-                setattr(block, name, MeshGroupNorm(layer, mesh))
-            elif isinstance(layer, nn.Conv3d) and (on_cpu or mesh.layout.shards_per_sample > 1):
-                setattr(block, name, MeshConvolution(layer, mesh))
-        # Block by block, so that gradients are summed during the backward pass. Checkpointing goes outside:
-        # a compiler that chose what to recompute could choose differently on shards of different sizes.
-        forward = torch.compile(block.forward, fullgraph=True, dynamic=False) if compiled else block.forward
-        if checkpointing:
-            forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
-        block.forward = forward  # type: ignore[method-assign]
-    return GradientSum(model, mesh)
+            self.add_module(name, layer)
+        self._run = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=False)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        output: Tensor = self._run(*inputs)
+        return output
+
+
+def _fits_one_cuda_graph(mesh: Mesh, checkpointing: bool) -> bool:
+    """With nothing to send the network can be one graph, and the host's speed no longer matters."""
+    return mesh.device.type == "cuda" and mesh.layout.ranks == 1 and not checkpointing
+
+
+def _blocks(model: UNet) -> list[Block]:
+    return [module for module in model.modules() if isinstance(module, Block)]
+
+
+def _replace(root: nn.Module, kind: type[Layer], replacement: Callable[[Layer], nn.Module]) -> None:
+    for name, module in list(root.named_modules()):
+        if isinstance(module, kind):
+            root.set_submodule(name, replacement(module))

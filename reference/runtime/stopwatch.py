@@ -8,12 +8,17 @@ from typing import Any
 
 import torch
 
+# The spans of a step in which a rank waits for others. "norm" includes the loss's one sum over shards.
+COMMUNICATION = ("halo", "norm", "gradients")
+
+Annotate = Callable[[str], AbstractContextManager[object]]
+"""Opens a profiler's region of the given name."""
+
 
 class Stopwatch:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, annotate: Annotate = nullcontext) -> None:
         self._module = None if device.type == "cpu" else torch.get_device_module(device)
-        self.annotate: Callable[[str], AbstractContextManager[object]] = nullcontext
-        """Names each span for a profiler."""
+        self.annotate = annotate
         self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
 
     def _mark(self) -> Any:
@@ -32,7 +37,8 @@ class Stopwatch:
 
     def take(self) -> dict[str, list[float]]:
         """The seconds of each span since the last call, by name. Waits for the device."""
-        spans, self._spans = self._spans, defaultdict(list)
+        spans = self._spans
+        self._spans = defaultdict(list)
         if self._module is not None:
             self._module.synchronize()
         seconds: dict[str, list[float]] = defaultdict(list)

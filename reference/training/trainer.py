@@ -9,9 +9,11 @@ from torch import Tensor
 from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.model import objective
 from fractalbench.reference.model.unet import UNet
+from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.parallelize import parallelize
 from fractalbench.reference.runtime.device import AUTOCAST
+from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.settings import Settings
 from fractalbench.reference.training.loader import Batch
 
@@ -28,11 +30,15 @@ class Trainer:
     def __init__(
         self, settings: Settings, manifest: Manifest, model: UNet, mesh: Mesh, precision: str
     ) -> None:
-        self._settings, self._manifest, self._mesh, self._precision = settings, manifest, mesh, precision
+        self._settings = settings
+        self._manifest = manifest
+        self._mesh = mesh
+        self._precision = precision
         self.model = model
-        self.gradients = parallelize(
+        parallelize(
             model, mesh, checkpointing=settings.activation_checkpointing, compiled=settings.torch_compile
         )
+        self.gradients = GradientSum(model, mesh)
         self._parameters = list(model.parameters())
         self._soft_sums = objective.soft_sums
         if settings.torch_compile:
@@ -90,7 +96,7 @@ class Trainer:
     def _weight_of(self, samples: Sequence[int]) -> float:
         return sum(self._sample_weights[number] for number in samples)
 
-    def step(self, batch: Batch, learning_rate: float) -> Tensor:
+    def step(self, batch: Batch, learning_rate: float, stop: StopRequest | None = None) -> Tensor:
         """Returns this rank's share of the global batch's loss and of its summed soft Dice."""
         shares = self._class_weights.new_zeros(2)
         self.gradients.clear()
@@ -106,7 +112,7 @@ class Trainer:
                 shares = torch.stack([loss, dice]).detach()
         else:
             self.scaler.scale(shares)  # The scaler sets itself up on first use.
-        self.gradients.finish()
+        self.gradients.finish(wants_to_stop=stop is not None and stop.requested)
 
         with span("optimizer"):
             self.scaler.unscale_(self.optimizer)
@@ -115,6 +121,10 @@ class Trainer:
             self.scaler.step(self.optimizer)
             self.scaler.update()
         return shares
+
+    def stop_is_agreed(self) -> bool:
+        """After a step: whether any rank was asked to stop. All ranks get the same answer."""
+        return self.gradients.stop_is_agreed()
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Batch]) -> Validation:

@@ -61,8 +61,7 @@ def test_the_convolution_in_fp32_is_right_and_repeats_to_the_bit(batch):
 def test_layers_that_are_matrix_products(plain, fast):
     x = block(2, 8, 3, 4, 5)
     expected = results(plain.double(), x)
-    plain.__class__ = fast
-    torch.testing.assert_close(results(plain, x), expected)
+    torch.testing.assert_close(results(fast(plain), x), expected)
 
 
 def test_the_norm_does_not_cancel_at_a_large_mean():

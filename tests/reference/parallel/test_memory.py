@@ -10,7 +10,7 @@ import os, resource, sys
 from pathlib import Path
 import psutil, torch
 from fractalbench.reference.job import Job
-from fractalbench.reference.parallel.ranks import identify
+from fractalbench.reference.runtime.ranks import identify
 from fractalbench.reference.training.worker import open_mesh, start_worker
 from support import workload
 
