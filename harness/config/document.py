@@ -40,9 +40,10 @@ class Document:
         self.faulty: set[Key] = set()
         self._schema = schema
         self._lines: dict[Key, int] = {(): root.start_mark.line + 1 if root else 1}
+        self.values: dict[str, Any] = {}
         values = self._convert(root, schema, ()) if root else {}
-        self.values: dict[str, Any] = {} if values is _INVALID else values
         if values is not _INVALID:
+            self.values = values
             for error in list(Draft202012Validator(schema).iter_errors(self.values)):
                 self._explain(error)
 
@@ -55,7 +56,7 @@ class Document:
         """Note a fault, and forget the key's value so that nothing builds on it."""
         self.faults.append(Fault(self.place(*key), message))
         self.faulty.add(key)
-        section = getattr(self, "values", {})
+        section = self.values
         for name in key[:-1]:
             section = section.get(name, {})
         if key:
@@ -77,7 +78,8 @@ class Document:
             return {}
         if node.value == "" and not node.style:
             return self.refuse(key, f"there is no value. Write {scalars.form(schema)}, or remove the key.")
-        if allowed == ["array"] and node.value.strip().isdecimal():
+        takes_counts = schema.get("items", {}).get("type") == "integer"
+        if (takes_counts or allowed == ["array"]) and node.value.strip().isdecimal():
             return self._convert(yaml.SequenceNode("", [node]), schema, key)
         try:
             return scalars.convert(node.value, schema)
@@ -88,7 +90,8 @@ class Document:
         values = {}
         for name_node, value_node in node.value:
             name = name_node.value if isinstance(name_node, yaml.ScalarNode) else "?"
-            key, line = (*section, name), name_node.start_mark.line + 1
+            key = (*section, name)
+            line = name_node.start_mark.line + 1
             if key in self._lines:
                 message = f"this key is repeated from line {self._lines[key]}. Keep one."
                 self.faults.append(Fault(Place(self.name, line, ".".join(key)), message))
@@ -116,7 +119,8 @@ class Document:
         assert isinstance(error.schema, dict)
         if error.validator == "required":
             for name in error.schema["required"]:
-                missing, member = (*key, name), error.schema["properties"][name]
+                missing = (*key, name)
+                member = error.schema["properties"][name]
                 if missing not in self._lines and missing not in self.faulty:
                     needs = f"with `{member['required'][0]}:` below it" if "required" in member else ""
                     self.refuse(missing, f"this key is missing. Add it, {needs or scalars.form(member)}.")

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from fractalbench import rules
-from fractalbench.harness.config import settings, source
+from fractalbench.harness.config import scalars, settings, source
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.settings import Given
@@ -53,10 +53,12 @@ def _alternatives(root: yaml.Node | None) -> list[yaml.Node | None]:
     """The layer once for each combination of its lists."""
     if not isinstance(root, yaml.MappingNode):
         return [root]
-    members, axes = rules.schema("run")["properties"], []
+    members = rules.schema("run")["properties"]
+    axes = []
     for key, value in root.value:
         member = members.get(key.value) if isinstance(key, yaml.ScalarNode) else None
-        sweeps = member and member["type"] != "array" and isinstance(value, yaml.SequenceNode) and value.value
+        is_scalar_setting = member is not None and "array" not in scalars.types(member)
+        sweeps = is_scalar_setting and isinstance(value, yaml.SequenceNode) and value.value
         axes.append([(key, item) for item in (value.value if sweeps else [value])])
     _require_small(math.prod(map(len, axes)))
     return [yaml.MappingNode("", list(pairs), root.start_mark) for pairs in itertools.product(*axes)]

@@ -9,29 +9,28 @@ from fractalbench.harness.config import settings, source
 from fractalbench.harness.config.container import read_container
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.document import Document
-from fractalbench.harness.config.faults import Fault, refusal
+from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.launcher import read_command, read_implementation, read_launcher
-from fractalbench.harness.config.settings import Given, Places
-from fractalbench.harness.config.study import read_points
+from fractalbench.harness.config.settings import AUTO_SHARDS, Given, Places
+from fractalbench.harness.config.study import read_sizes
 from fractalbench.harness.config.system import System, issued_seeds, ranks_per_training
 
 _MAX_FOLDER_BYTES = 120
-_LAYOUT_KEYS = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
+_SET_BY_STUDY = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
 
 
 def _check_names(document: Document) -> None:
     """Names become folders. The schema keeps them inside the results; this keeps them usable."""
-    machine = document.values.get("system", {})
-    for section, key in (
-        (document.values, ("submitter",)),
-        *((machine, ("system", k)) for k in ("name", "label")),
-    ):
-        if key[-1] in section:
-            name = section[key[-1]] = unicodedata.normalize("NFC", section[key[-1]].rstrip(" "))
-            if not name.isprintable():
-                document.refuse(key, f"{name!a} has a character that cannot be seen. Remove it.")
-            elif len(name.encode()) > _MAX_FOLDER_BYTES:
-                document.refuse(key, "this is too long for the name of a folder. Shorten it.")
+    for key in (("submitter",), ("system", "name"), ("system", "label")):
+        section = document.values.get("system", {}) if key[0] == "system" else document.values
+        if key[-1] not in section:
+            continue
+        name = unicodedata.normalize("NFC", section[key[-1]].rstrip(" "))
+        section[key[-1]] = name
+        if not name.isprintable():
+            document.refuse(key, f"{name!a} has a character that cannot be seen. Remove it.")
+        elif len(name.encode()) > _MAX_FOLDER_BYTES:
+            document.refuse(key, "this is too long for the name of a folder. Shorten it.")
 
 
 def _check_division(
@@ -72,28 +71,42 @@ def _seeds(problem: rules.Problem, first_seed: int | None, count: int) -> tuple[
 
 
 def _points(document: Document, base: System, local_batch: int | None) -> Iterator[System]:
-    points = read_points(document, base.settings.dc_num_shards, local_batch, base.problem.global_batch)
-    if base.launcher.kind == "local" and any(point.nodes > 1 for point in points):
+    """A system for each size of the study."""
+    is_auto = base.has_auto_shards and "dc_num_shards" not in document.values["study"]
+    shards = AUTO_SHARDS if is_auto else base.settings.dc_num_shards
+    sizes = read_sizes(document, shards, local_batch, base.problem.global_batch)
+    if base.launcher.kind == "local" and any(size.nodes > 1 for size in sizes):
         document.refuse(
             ("study",), "the local launcher runs on one node. Set launcher.kind, or use `ranks:`."
         )
-    for point in points if "study" in document.values and "name" in base.description else ():
-        scaling, machine = document.values["study"]["scaling"], base.description
-        label = "-".join(filter(None, (machine.get("label"), scaling, str(point.ranks))))
-        if len(label) > rules.schema("system")["properties"]["system"]["properties"]["label"]["maxLength"]:
+    if "study" not in document.values or "name" not in base.description:
+        return
+    longest_label = rules.schema("system")["properties"]["system"]["properties"]["label"]["maxLength"]
+    for size in sizes:
+        scaling = document.values["study"]["scaling"]
+        label = "-".join(filter(None, (base.description.get("label"), scaling, str(size.ranks))))
+        if len(label) > longest_label:
             document.refuse(("system", "label"), "this leaves no room for the study's own label. Shorten it.")
+        shape = {"nodes": size.nodes, "ranks_per_node": size.ranks_per_node}
         yield replace(
             base,
-            description={
-                **machine,
-                "label": label,
-                "nodes": point.nodes,
-                "ranks_per_node": point.ranks_per_node,
-            },
-            settings=replace(base.settings, dc_num_shards=point.shards, local_batch_size=point.local_batch),
+            description={**base.description, "label": label, **shape},
+            settings=replace(base.settings, dc_num_shards=size.shards, local_batch_size=size.local_batch),
             study={"name": base.folder_name, "scaling": scaling},
-            lines={**base.lines, **dict.fromkeys(_LAYOUT_KEYS, document.place("study"))},
+            has_auto_shards=is_auto,
+            gives_local_batch=base.gives_local_batch or not is_auto,
+            lines={**base.lines, **dict.fromkeys(_SET_BY_STUDY, document.place("study"))},
         )
+
+
+def _lines(document: Document, given: dict[str, Given]) -> dict[str, Place]:
+    sections = ("problem", "launcher", "container", "stage_dir", "implementation", "power")
+    return {
+        **{key: document.place(key) for key in sections},
+        "throughput": document.place("throughput", "instances"),
+        **{key: document.place("system", key) for key in document.values.get("system", {})},
+        **{key: entry.place for key, entry in given.items()},
+    }
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,6 @@ class SystemFile:
     document: Document
     """With the faults that were found so far."""
     systems: list[System]
-    gives_local_batch: bool
 
 
 def parse_system_file(text: str, name: str) -> SystemFile:
@@ -121,7 +133,8 @@ def parse_system_file(text: str, name: str) -> SystemFile:
     launcher = read_launcher(document, machine["nodes"])
     kind = given["device"].value if "device" in given else "auto"
     container = read_container(document, machine, kind, local=launcher.kind == "local")
-    implementation, power_command = read_implementation(document), read_command(document, "power")
+    implementation = read_implementation(document)
+    power_command = read_command(document, "power")
     if "problem" not in top:
         raise refusal(document.faults)
 
@@ -145,15 +158,15 @@ def parse_system_file(text: str, name: str) -> SystemFile:
         implementation=implementation,
         power_command=power_command,
         study=None,
+        has_auto_shards=values.get("dc_num_shards") == AUTO_SHARDS,
+        gives_local_batch="local_batch_size" in given,
         notes=tuple(settings.inert_notes(document, ("run",))),
-        lines={
-            key: document.place(key)
-            for key in ("problem", "launcher", "container", "stage_dir", "implementation")
-        }
-        | {"throughput": document.place("throughput", "instances"), "power": document.place("power")}
-        | {key: document.place("system", key) for key in top.get("system", {})}
-        | {key: entry.place for key, entry in given.items()},
+        lines=_lines(document, given),
     )
 
-    systems = list(_points(document, system, values.get("local_batch_size"))) if "study" in top else [system]
-    return SystemFile(document, systems, "local_batch_size" in given)
+    systems = (
+        list(_points(document, system, values.get("local_batch_size")))
+        if "study" in document.values
+        else [system]
+    )
+    return SystemFile(document, systems)

@@ -40,7 +40,8 @@ def form(schema: Schema) -> str:
 
 def convert(text: str, schema: Schema) -> Any:
     """Raises ValueError with the cause and the remedy."""
-    allowed, word = types(schema), text.strip().lower()
+    allowed = types(schema)
+    word = text.strip().lower()
     if "boolean" in allowed and word in _SWITCHES:
         return _SWITCHES[word]
     if len(word) < 100 and _NUMBER.fullmatch(word):
@@ -53,7 +54,7 @@ def convert(text: str, schema: Schema) -> Any:
     if "string" in allowed:
         if "enum" in schema:
             return next((choice for choice in schema["enum"] if choice.lower() == word), text)
-        return word if "integer" in allowed else _whole_characters(text)
+        return word if schema.get("pattern") == "^auto$" else _whole_characters(text)
     if re.fullmatch(r"[-+]?\d*[,.]\d[\d,.]*([eE][-+]?\d+)?", word) and ("," in word or word.endswith(".000")):
         raise ValueError(
             f"{quoted(text)} is ambiguous, as a comma or point may be a decimal mark or group thousands. "

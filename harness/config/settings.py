@@ -13,6 +13,9 @@ from fractalbench.harness.config.faults import Fault, Place
 from fractalbench.reference.manifest import DataFolder
 from fractalbench.reference.settings import Settings
 
+# `dc_num_shards: auto`: no counts yet. They are chosen in planning/, once the ranks are known.
+AUTO_SHARDS = ()
+
 
 @dataclass(frozen=True)
 class Given:
@@ -66,8 +69,13 @@ def given_settings(document: Document, section: Key) -> dict[str, Given]:
 
 def place_shards(given: dict[str, Given]) -> Iterator[Fault]:
     """Turns the counts and `dc_shard_dims`, which different files may give, into one count for each axis."""
-    named, shards = given.pop("dc_shard_dims", None), given.pop("dc_num_shards", None)
-    if shards:
+    named = given.pop("dc_shard_dims", None)
+    shards = given.pop("dc_num_shards", None)
+    if shards and shards.value == "auto":
+        given["dc_num_shards"] = Given(AUTO_SHARDS, shards.place)
+        if named and len(named.value) < 3:
+            yield Fault(shards.place, "auto chooses among all three axes. Remove dc_shard_dims.")
+    elif shards:
         axes = named.value if named else [2, 3, 4][: len(shards.value)]
         if len(axes) == len(shards.value):
             counts = dict(zip(axes, shards.value, strict=True))
@@ -108,7 +116,7 @@ class Places:
 def resolve(problem: rules.Problem, given: Mapping[str, Any], ranks: int) -> Settings:
     values = defaults(rules.schema("settings")) | dict(problem.settings)
     values |= {key: value for key, value in given.items() if group(key) != "places"}
-    values["dc_num_shards"] = tuple(values["dc_num_shards"])
+    values["dc_num_shards"] = tuple(values["dc_num_shards"]) or (1, 1, 1)
     replicas = max(1, ranks // math.prod(values["dc_num_shards"]))
     values.setdefault("local_batch_size", math.ceil(problem.global_batch / replicas))
     # Through decimal text, so that a tenth of 0.003 is the 0.0003 that a user would write.

@@ -1,7 +1,7 @@
 """A submitter's system file, resolved."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,6 +42,9 @@ class System:
     power_command: tuple[str, ...]
     study: Mapping[str, str] | None
     """The name and the scaling of the study of which this is a point."""
+    has_auto_shards: bool
+    """Whether the file leaves `dc_num_shards` to the planning."""
+    gives_local_batch: bool = field(compare=False)
     notes: tuple[str, ...]
     lines: Mapping[str, Place]
     """Of the keys of `system` and `run` that the file has, and of some top-level keys."""
@@ -139,6 +142,9 @@ class System:
         run["dc_num_shards"] = list(run["dc_num_shards"])
         if self.seeds == issued_seeds(self.problem, len(self.seeds)):
             del run["training_seed"]
+        container = {"runtime": "none"}
+        if self.container:
+            container = {"runtime": self.container.runtime, "image": Path(self.container.image).name}
         return {
             "format_version": FORMAT_VERSION,
             "submitter": self.submitter,
@@ -148,7 +154,7 @@ class System:
             "run": run,
             **({"throughput": {"instances": self.instances}} if self.instances else {}),
             "launcher": {"kind": self.launcher.kind},
-            "container": {"runtime": self.container.runtime if self.container else "none"},
+            "container": container,
         }
 
 

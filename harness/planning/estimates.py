@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from fractalbench import rules
 from fractalbench.reference.layout import Layout
@@ -9,9 +10,10 @@ from fractalbench.reference.manifest import DENSE_VOXEL_BYTES, index_bytes
 from fractalbench.reference.runtime import cores
 from fractalbench.reference.settings import Settings
 
-_CPU_PROCESS = 400 << 20
-_GPU_PROCESS = 4 << 30
-_GPU_CONTEXT = 1 << 30
+_IMAGE_CHANNELS = 3
+_CPU_PROCESS_BYTES = 400 << 20
+_GPU_PROCESS_BYTES = 4 << 30
+_GPU_CONTEXT_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -22,41 +24,115 @@ class Memory:
     accelerator: int
 
 
-def parameters(settings: Settings) -> int:
-    def block(inputs: int, width: int) -> int:
-        return 27 * (inputs + width) * width + 4 * width
+@dataclass(frozen=True)
+class ConvolutionShape:
+    """One of the network's 3x3x3 convolutions. A GroupNorm follows each."""
 
-    widths = [settings.unet_base_width << level for level in range(settings.levels + 1)]
-    encoder = sum(map(block, [3, *widths], widths))
-    decoder = sum(16 * width * width + width + block(2 * width, width) for width in widths[:-1])
-    return encoder + decoder + (widths[0] + 1) * settings.classes
+    level: int
+    """Each level halves the edge of the volume."""
+    inputs: int
+    outputs: int
+    in_encoder: bool
+
+    def flops(self, voxels: int) -> int:
+        """Of one pass over a block that has `voxels` at full resolution, with two for a multiply-add."""
+        return 2 * 27 * self.inputs * self.outputs * (voxels >> 3 * self.level)
+
+
+@cache
+def _convolutions(base_width: int, levels: int) -> tuple[ConvolutionShape, ...]:
+    shapes = []
+    for level in range(levels + 1):
+        width = base_width << level
+        inputs = width // 2 if level else _IMAGE_CHANNELS
+        shapes.append(ConvolutionShape(level, inputs, width, in_encoder=True))
+        shapes.append(ConvolutionShape(level, width, width, in_encoder=True))
+    for level in reversed(range(levels)):
+        width = base_width << level
+        shapes.append(ConvolutionShape(level, 2 * width, width, in_encoder=False))
+        shapes.append(ConvolutionShape(level, width, width, in_encoder=False))
+    return tuple(shapes)
+
+
+def convolutions(settings: Settings) -> tuple[ConvolutionShape, ...]:
+    """In the order of the forward pass."""
+    return _convolutions(settings.unet_base_width, settings.levels)
+
+
+def _decoder_widths(settings: Settings) -> list[int]:
+    return [settings.unet_base_width << level for level in range(settings.levels)]
+
+
+def parameters(settings: Settings) -> int:
+    blocks = sum(27 * one.inputs * one.outputs + 2 * one.outputs for one in convolutions(settings))
+    upsampling = sum(16 * width * width + width for width in _decoder_widths(settings))
+    head = (settings.unet_base_width + 1) * settings.classes
+    return blocks + upsampling + head
+
+
+def forward_flops(settings: Settings, voxels: int) -> int:
+    """Of all convolutions, with two for a multiply-add."""
+    blocks = sum(one.flops(voxels) for one in convolutions(settings))
+    upsampling = sum(
+        4 * width * width * (voxels >> 3 * level) for level, width in enumerate(_decoder_widths(settings))
+    )
+    head = 2 * settings.unet_base_width * settings.classes * voxels
+    return blocks + upsampling + head
+
+
+def training_flops(settings: Settings, voxels: int) -> int:
+    """The backward pass is twice the forward pass, but the image needs no gradient."""
+    return 3 * forward_flops(settings, voxels) - convolutions(settings)[0].flops(voxels)
 
 
 def flops(settings: Settings) -> int:
-    """Of the convolutions for one sample, forward and backward, with two for a multiply-add."""
-    widths, voxels = (
-        [settings.unet_base_width << level for level in range(settings.levels + 1)],
-        settings.edge**3,
-    )
-    products = voxels * widths[0] * settings.classes
-    for level, (inputs, width) in enumerate(zip([3, *widths], widths, strict=False)):
-        # The decoder's block, and the transposed convolution before it.
-        decoder = (27 * 3 + 2) * width * width if level < settings.levels else 0
-        products += voxels // 8**level * (27 * (inputs + width) * width + decoder)
-    # The backward pass is two more of each, but the image needs no gradient.
-    return 2 * (3 * products - voxels * 27 * 3 * widths[0])
+    """For one whole sample, forward and backward."""
+    return training_flops(settings, settings.edge**3)
+
+
+def volume_bytes(settings: Settings) -> int:
+    """Of the file that training reads: exact for dense input, and an estimate for sparse."""
+    return DENSE_VOXEL_BYTES * settings.edge**3 if settings.input == "dense" else _sparse_bytes(settings)
+
+
+def _sparse_bytes(settings: Settings) -> int:
+    # Points that share a voxel are stored once, and these fractals fill far less than a plane.
+    points = settings.n_fracts_per_vol * min(settings.points_per_instance, settings.edge**2 // 8)
+    return points * (index_bytes(settings.edge) + 1)
 
 
 def dataset_bytes(settings: Settings) -> int:
-    # Points that share a voxel are stored once, and these fractals fill far less than a plane.
-    points = settings.n_fracts_per_vol * min(settings.points_per_instance, settings.edge**2 // 8)
-    dense = DENSE_VOXEL_BYTES * settings.edge**3 if settings.input == "dense" else 0
-    return settings.volumes * (points * (index_bytes(settings.edge) + 1) + dense)
+    """The sparse form is always kept."""
+    dense = volume_bytes(settings) if settings.input == "dense" else 0
+    return settings.volumes * (_sparse_bytes(settings) + dense)
 
 
-def result_bytes(settings: Settings) -> int:
-    """Five sets of weights, and one run's checkpoints: the last, the best and one being written."""
-    return 4 * parameters(settings) * (rules.RUNS + 3 * 3)
+def result_bytes(settings: Settings, instances: int | None = None) -> int:
+    """Each run's weights, and in a campaign three checkpoints: the last, the best and one being written."""
+    weights = 4 * parameters(settings)
+    # A checkpoint has the weights and Adam's two moments.
+    return weights * (instances or rules.RUNS + 3 * 3)
+
+
+def activation_bytes(settings: Settings, accelerated: bool) -> int:
+    """The size of one element."""
+    is_half = settings.precision in ("bf16", "fp16") or (settings.precision == "auto" and accelerated)
+    return 2 if is_half else 4
+
+
+def largest_block(settings: Settings, layout: Layout) -> tuple[int, ...]:
+    """Its edges. Rank 0 has it, since the larger cuts come first."""
+    return tuple(map(len, layout.box(0, settings.edge, settings.bottleneck_edge)))
+
+
+def _with_halo(block: tuple[int, ...], layout: Layout) -> int:
+    return math.prod(edge + 2 * (count > 1) for edge, count in zip(block, layout.shards, strict=True))
+
+
+def largest_tensor(settings: Settings, layout: Layout) -> int:
+    """Its elements: the input of the last block, which joins two tensors of the base width."""
+    voxels = _with_halo(largest_block(settings, layout), layout)
+    return settings.local_batch_size * 2 * settings.unet_base_width * voxels
 
 
 def _activation_bytes_per_voxel(settings: Settings, item: int) -> float:
@@ -75,17 +151,28 @@ def _activation_bytes_per_voxel(settings: Settings, item: int) -> float:
     return kept + pooled + in_flight
 
 
+def _kept_halo_elements(settings: Settings, layout: Layout) -> int:
+    """For one sample. A convolution keeps its input with the halo, which counts where blocks are thin."""
+    block = largest_block(settings, layout)
+    halos = []
+    for level in range(settings.levels + 1):
+        coarse = tuple(edge >> level for edge in block)
+        halos.append(_with_halo(coarse, layout) - math.prod(coarse))
+    return sum(one.inputs * halos[one.level] for one in convolutions(settings))
+
+
 def memory(settings: Settings, layout: Layout, accelerated: bool) -> Memory:
-    half = settings.precision in ("bf16", "fp16") or (settings.precision == "auto" and accelerated)
-    block = math.prod(map(len, layout.box(0, settings.edge, settings.bottleneck_edge)))
-    voxels = block * settings.local_batch_size
+    item = activation_bytes(settings, accelerated)
+    block = math.prod(largest_block(settings, layout))
     weights = 4 * parameters(settings)
     # Weights, gradients and Adam's two moments, and autocast's copy.
-    training = weights * (4.5 if half else 4) + voxels * _activation_bytes_per_voxel(
-        settings, 2 if half else 4
+    state = weights * (4.5 if item == 2 else 4)
+    sample = block * _activation_bytes_per_voxel(settings, item) + item * _kept_halo_elements(
+        settings, layout
     )
+    training = state + settings.local_batch_size * sample
     workers = cores.loader_workers(settings.dataloader_num_workers, 8, accelerated)
-    batches = DENSE_VOXEL_BYTES * (2 * voxels + workers * block)
+    batches = DENSE_VOXEL_BYTES * block * (2 * settings.local_batch_size + workers)
     if accelerated:
-        return Memory(_GPU_PROCESS + 2 * weights + batches, int(_GPU_CONTEXT + training))
-    return Memory(int(_CPU_PROCESS + training + batches), 0)
+        return Memory(_GPU_PROCESS_BYTES + 2 * weights + batches, int(_GPU_CONTEXT_BYTES + training))
+    return Memory(int(_CPU_PROCESS_BYTES + training + batches), 0)

@@ -1,51 +1,126 @@
-"""Layouts that cannot run or break the batch limit, and the nearest ones that work."""
+"""The layouts that fit some hardware, and which of them are best."""
 
-import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from fractalbench import rules
-from fractalbench.reference.layout import Layout, layout_conflicts
-from fractalbench.reference.settings import Conflict, Settings
+from fractalbench.harness.planning import estimates
+from fractalbench.harness.planning.forecast import forecast
+from fractalbench.harness.planning.hardware import Hardware
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.settings import Settings
 
-_SUGGESTIONS = 3
+BATCH_REMARK = "Another global batch changes the epochs needed, so a shorter epoch may not be a better score."
 
 
-def _remedies(settings: Settings, ranks: int, least_batch: int) -> Iterator[str]:
-    """`least_batch` is the local batch that a suggestion must allow."""
-    wanted, most_replicas = settings.dc_num_shards, rules.MAX_GLOBAL_BATCH // least_batch
-    per_sample = math.prod(wanted)
-    if max(wanted) <= settings.bottleneck_edge:
-        if ranks % per_sample == 0 and (batch := rules.MAX_GLOBAL_BATCH // (ranks // per_sample)):
-            yield f"local_batch_size {batch}"
-        near = {ranks // per_sample, ranks // per_sample + 1}
-        for replicas in sorted({min(count, most_replicas) for count in near} - {0}):
-            yield f"{replicas * per_sample} rank(s) in all"
+@dataclass(frozen=True)
+class Candidate:
+    """Settings whose shards and local batch suit the hardware."""
 
-    counts = [count for count in range(1, settings.bottleneck_edge + 1) if ranks % count == 0]
-    workable = [
-        shards
-        for shards in itertools.product(counts, repeat=3)
-        if ranks % math.prod(shards) == 0 and ranks // math.prod(shards) <= most_replicas
+    settings: Settings
+    hardware: Hardware
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of(self.settings, self.hardware.ranks)
+
+    @property
+    def global_batch(self) -> int:
+        return self.settings.local_batch_size * self.layout.replicas
+
+    @property
+    def imbalance(self) -> float:
+        """By how much the largest block exceeds the mean."""
+        largest = math.prod(estimates.largest_block(self.settings, self.layout))
+        return largest * self.layout.shards_per_sample / int(self.settings.edge**3) - 1
+
+    @cached_property
+    def epoch_s(self) -> float:
+        """At typical rates."""
+        on = self.hardware
+        return forecast(
+            self.settings, on.nodes, on.ranks_per_node, on.accelerated, on.typical_rates()
+        ).epoch_s
+
+
+@cache
+def _cuts(shards: int, most: int) -> list[tuple[int, ...]]:
+    """Every way to make that many shards with at most `most` along each axis."""
+    counts = [count for count in range(1, min(shards, most) + 1) if shards % count == 0]
+    return [
+        (depth, height, shards // (depth * height))
+        for depth in counts
+        for height in counts
+        if shards % (depth * height) == 0 and shards // (depth * height) <= most
     ]
-    workable.sort(key=lambda shards: sum(math.log(a / b) ** 2 for a, b in zip(shards, wanted, strict=True)))
-    for shards in workable[:_SUGGESTIONS]:
-        yield f"dc_num_shards {list(shards)}"
-    if not workable and max(wanted) > settings.bottleneck_edge:
-        shards = tuple(min(count, settings.bottleneck_edge) for count in wanted)
-        yield f"dc_num_shards {list(shards)} on {math.prod(shards)} rank(s)"
 
 
-def conflicts(settings: Settings, ranks: int, *, batch_given: bool, scored: bool) -> Iterator[Conflict]:
-    found = list(layout_conflicts(settings, ranks))
-    replicas = Layout.of(settings, ranks).replicas
-    if scored and not found and replicas * settings.local_batch_size > rules.MAX_GLOBAL_BATCH:
-        message = (
-            f"{replicas} replica(s) with a local batch of {settings.local_batch_size} make a global batch of "
-            f"{replicas * settings.local_batch_size}, over the limit of {rules.MAX_GLOBAL_BATCH}."
-        )
-        found.append(Conflict(("local_batch_size", "nodes", "ranks_per_node", "dc_num_shards"), message))
-    for conflict in found:
-        least_batch = min(settings.local_batch_size, rules.MAX_GLOBAL_BATCH + 1) if batch_given else 1
-        remedies = "; ".join(_remedies(settings, ranks, least_batch)) or "local_batch_size 1"
-        yield Conflict(conflict.keys, f"{conflict.message} Nearest that work: {remedies}.")
+def fitting(
+    settings: Settings, hardware: Hardware, batch: int, local_batch: int | None
+) -> Iterator[Candidate]:
+    """Layouts that use every rank, and keep within the memory and the limit of the global batch.
+
+    Without a `local_batch`, each comes with the one that reaches the global `batch`, and then with the
+    smaller ones.
+    """
+    for replicas in range(1, rules.MAX_GLOBAL_BATCH + 1):
+        if hardware.ranks % replicas:
+            continue
+        local_batches = [local_batch] if local_batch else range(math.ceil(batch / replicas), 0, -1)
+        for shards in _cuts(hardware.ranks // replicas, settings.bottleneck_edge):
+            for local in local_batches:
+                if local * replicas <= rules.MAX_GLOBAL_BATCH:
+                    changed = replace(settings, dc_num_shards=shards, local_batch_size=local)
+                    if hardware.holds(changed):
+                        yield Candidate(changed, hardware)
+
+
+def _rank(candidate: Candidate) -> tuple[float, int, list[int]]:
+    """Among equals, fewer shards come first, and then cuts along the depth, whose faces are contiguous."""
+    shards = candidate.layout.shards
+    return float(f"{candidate.epoch_s:.6g}"), math.prod(shards), [-count for count in shards]
+
+
+def nearest_batch(
+    settings: Settings, hardware: Hardware, batch: int, local_batch: int | None
+) -> Candidate | None:
+    """The best layout at the global `batch`, or else at the one that is off by the smallest factor."""
+    candidates = list(fitting(settings, hardware, batch, local_batch))
+    if not candidates:
+        return None
+    nearest = min(
+        {one.global_batch for one in candidates}, key=lambda size: (max(size / batch, batch / size), size)
+    )
+    return min((one for one in candidates if one.global_batch == nearest), key=_rank)
+
+
+def best(
+    settings: Settings,
+    hardware: Hardware,
+    batch: int,
+    local_batch: int | None,
+    count: int,
+    *,
+    turned: bool = False,
+) -> list[Candidate]:
+    """At most `count`, with the shortest epoch first. Given room for two, one is that of `nearest_batch`.
+
+    Layouts that only swap the axes of a better one are left out, or with `turned` fill the places left.
+    """
+    largest_batches: dict[tuple[int, ...], Candidate] = {}
+    for candidate in fitting(settings, hardware, batch, local_batch):
+        largest_batches.setdefault(candidate.layout.shards, candidate)
+    ranked = sorted(largest_batches.values(), key=_rank)
+    distinct: dict[tuple[int, ...], Candidate] = {}
+    for candidate in ranked:
+        distinct.setdefault(tuple(sorted(candidate.layout.shards)), candidate)
+
+    chosen = list(distinct.values())[:count]
+    reference = nearest_batch(settings, hardware, batch, local_batch)
+    if reference and reference not in chosen and count > 1:
+        chosen = [*chosen[: count - 1], reference]
+    if turned:
+        chosen += [candidate for candidate in ranked if candidate not in chosen][: count - len(chosen)]
+    return sorted(chosen, key=_rank)

@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -14,19 +14,25 @@ from fractalbench.harness.config.faults import Fault
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
-from fractalbench.harness.planning import estimates
+from fractalbench.harness.planning import estimates, remedies, rows
+from fractalbench.harness.planning.hardware import Hardware, declared_acceleration
 from fractalbench.harness.results.description import capacity_bytes
-from fractalbench.harness.terminal.text import counted, size
+from fractalbench.harness.terminal.text import size
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 from fractalbench.reference.training import storage
 
 _GPU_DEVICES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
+# Firmware keeps part of the memory that was bought.
+_USABLE_MEMORY = 0.85
+_LARGEST_32_BIT_INDEX = 2**31 - 1
 _LESS_MEMORY = "Use more shards, a smaller local_batch_size, activation_checkpointing or a smaller problem."
 
 # A folder, the bytes still to be written there, and the setting that chooses it.
 DiskNeed = tuple[Path, int, str]
+# A fault stops the campaign, and a text only warns.
+Remark = Fault | str
 
 
 @dataclass(frozen=True)
@@ -40,42 +46,11 @@ def _has_accelerator() -> bool:
     return any(any(Path("/dev").glob(name)) for name in _GPU_DEVICES)
 
 
-def _is_accelerated(system: System) -> bool | None:
-    """None if `auto` may go either way."""
-    if system.settings.device != "auto":
-        return system.settings.device != "cpu"
-    if "accelerators_per_node" in system.description:
-        return bool(system.description["accelerators_per_node"])
-    if capacity_bytes(system.description.get("accelerator_memory_capacity", "")):
-        return True
-    if system.launcher.kind == "local" and not _has_accelerator():
-        return False
-    return None
-
-
 def own_memory() -> int:
     total: int = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
-
-
-def _judge_memory(system: System, need: estimates.Memory, certain: bool) -> Iterator[Fault | str]:
-    for key, needed, holder in (
-        ("host_memory_capacity", need.host * system.ranks_per_node, "a node"),
-        ("accelerator_memory_capacity", need.accelerator, "an accelerator"),
-    ):
-        capacities = [capacity_bytes(system.description.get(key, ""))]
-        if holder == "a node" and system.launcher.kind == "local":
-            capacities.append(own_memory())
-        capacity = min(filter(None, capacities), default=None)
-        if needed and capacity is None:
-            yield f"{holder} needs about {size(needed)}; give system.{key}, such as 80 GB, to check that"
-        elif capacity and needed > capacity:
-            message = (
-                f"{holder} needs about {size(needed)} of memory and has {size(capacity)}. {_LESS_MEMORY}"
-            )
-            yield Fault(system.place(key, "local_batch_size"), message) if certain else message
 
 
 def _nearest_existing(path: Path) -> Path:
@@ -117,41 +92,53 @@ def require_room(settings: Settings, places: Places, ranks: int) -> None:
         raise InputError(lack)
 
 
-def _rows(system: System, need: estimates.Memory, results: Path) -> list[tuple[str, str]]:
-    settings, layout = system.settings, system.layout
-    block = " x ".join(str(len(axis)) for axis in layout.box(0, settings.edge, settings.bottleneck_edge))
-    cap = "no cap" if settings.epochs < 0 else f"at most {counted(settings.epochs, 'epoch')}"
-    on_device = f"{size(need.accelerator)} on its accelerator and " if need.accelerator else ""
-    return [
-        ("problem", f"{system.problem.name}, {system.division} division"),
-        (
-            "data",
-            f"{settings.training_volumes} + {settings.validation_volumes} volumes of {settings.edge}^3, "
-            f"{settings.input}",
-        ),
-        ("network", f"{counted(settings.levels, 'level')}, {estimates.parameters(settings):,} parameters"),
-        ("runs", f"{rules.RUNS} to Dice {settings.target_dice}, {cap}"),
-        ("seeds", ", ".join(map(str, system.seeds))),
-        (
-            "ranks",
-            f"{counted(system.nodes, 'node')} x {counted(system.ranks_per_node, 'rank')}, "
-            f"launcher {system.launcher.kind}, device {settings.device}, precision {settings.precision}",
-        ),
-        (
-            "layout",
-            f"{counted(layout.replicas, 'replica')} x {list(layout.shards)} shards, blocks of {block}",
-        ),
-        ("batch", f"{settings.local_batch_size} local, {system.global_batch} global"),
-        ("memory", f"about {on_device}{size(need.host)} on the host, for each rank"),
-        ("disk", f"about {size(estimates.dataset_bytes(settings))} in {system.places.dataset_dir}"),
-        *([("staged in", str(system.stage_dir))] if system.stage_dir else []),
-        *(
-            [("container", f"{system.container.runtime}, {system.container.image}")]
-            if system.container
-            else []
-        ),
-        ("results", str(results)),
-    ]
+def _acceleration(system: System) -> bool | None:
+    """None if `auto` may go either way."""
+    declared = declared_acceleration(system)
+    if declared is None and system.launcher.kind == "local" and not _has_accelerator():
+        return False
+    return declared
+
+
+def _describes_this_machine(system: System) -> bool:
+    """A file for another machine may be checked here, and must not be held to what this one lacks."""
+    if system.launcher.kind != "local" or (declared_acceleration(system) and not _has_accelerator()):
+        return False
+    declared = capacity_bytes(system.description.get("host_memory_capacity", ""))
+    return not declared or declared * _USABLE_MEMORY <= psutil.virtual_memory().total
+
+
+def _judge_declared_memory(system: System, need: estimates.Memory, is_certain: bool) -> Iterator[Remark]:
+    for key, needed, holder in (
+        ("host_memory_capacity", need.host * system.ranks_per_node, "a node"),
+        ("accelerator_memory_capacity", need.accelerator, "an accelerator"),
+    ):
+        capacity = capacity_bytes(system.description.get(key, ""))
+        is_measurable = holder == "a node" and system.launcher.kind == "local"
+        if needed and capacity is None and not is_measurable:
+            yield f"{holder} needs about {size(needed)}; give system.{key}, such as 80 GB, to check that"
+        elif capacity and needed > capacity:
+            advice = remedies.for_system(system)
+            message = f"{holder} needs about {size(needed)} of memory and has {size(capacity)}. {advice}"
+            yield Fault(system.place(key, "local_batch_size"), message) if is_certain else message
+
+
+def _local_lacks(system: System, need: estimates.Memory) -> Iterator[Fault]:
+    """What this machine lacks, if the ranks are to start on it."""
+    needed = need.host * system.ranks_per_node
+    if needed > own_memory():
+        message = (
+            f"the ranks need about {size(needed)} of memory, and this machine allows {size(own_memory())}. "
+            f"{_LESS_MEMORY}"
+        )
+        yield Fault(system.place("local_batch_size", "ranks_per_node"), message)
+    if system.settings.device == "auto" and system.declares_accelerators and not _has_accelerator():
+        message = (
+            "accelerators are declared, and this machine shows none. Check the driver, and in a container "
+            "its --nv or --rocm. To train on CPUs, set device: cpu."
+        )
+        keys = ("accelerators_per_node", "accelerator_model_name", "accelerator_memory_capacity")
+        yield Fault(system.place(*keys), message)
 
 
 def missing_software(system: System) -> Iterator[Fault]:
@@ -161,36 +148,58 @@ def missing_software(system: System) -> Iterator[Fault]:
         yield Fault(system.place("container"), lack)
 
 
-def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
-    """Unless `starting_here`, a cluster's file may be checked on another machine, whose lacks only warn."""
-    accelerated = _is_accelerated(system)
-    need = estimates.memory(system.settings, system.layout, accelerated is not False)
-    findings = [*system.notes, *_judge_memory(system, need, certain=accelerated is not None)]
-
-    binding = starting_here or system.launcher.kind == "local"
+def _lacks_here(system: System, need: estimates.Memory, results: Path) -> Iterator[Fault]:
+    if system.launcher.kind == "local":
+        yield from _local_lacks(system, need)
     # A campaign that has begun has used part of its room already, and fails cleanly if the rest is missing.
-    for_results = 0 if results.exists() else estimates.result_bytes(system.settings)
-    if lack := lack_of_disk(
-        [dataset_need(system.settings, system.places), (results, for_results, "--results")]
-    ):
-        findings.append(Fault(system.place("dataset_dir"), lack) if binding else lack)
-    findings += [fault if binding else fault.message for fault in missing_software(system)]
+    for_results = 0 if results.exists() else estimates.result_bytes(system.settings, system.instances)
+    needs = [dataset_need(system.settings, system.places), (results, for_results, "--results")]
+    if lack := lack_of_disk(needs):
+        yield Fault(system.place("dataset_dir"), lack)
+    yield from missing_software(system)
 
+
+def _faults_anywhere(system: System, accelerated: bool | None) -> Iterator[Fault]:
     if system.implementation and not system.implementation.source.is_dir():
         message = f"{system.implementation.source} is not a folder. Name the folder of the source."
-        findings.append(Fault(system.place("implementation"), message))
-
+        yield Fault(system.place("implementation"), message)
     declared = system.description.get("accelerators_per_node")
     if accelerated and declared is not None and system.ranks_per_node > declared:
         message = f"each rank needs its own accelerator, and a node has {declared}. Lower ranks_per_node."
-        findings.append(Fault(system.place("ranks_per_node", "accelerators_per_node"), message))
+        yield Fault(system.place("ranks_per_node", "accelerators_per_node"), message)
+
+
+def _warnings(system: System) -> Iterator[str]:
+    yield from system.notes
+    if system.instances and system.instances < rules.RUNS:
+        yield f"with fewer than {rules.RUNS} instances, the result will not be fit to submit"
+    elements = estimates.largest_tensor(system.settings, system.layout)
+    if elements > _LARGEST_32_BIT_INDEX:
+        yield (
+            f"a rank's largest tensor has {elements:,} elements. From 2^31 on, GPU kernels with 32-bit "
+            "indices fail or give way to much slower ones. Use more shards, or a smaller local_batch_size"
+        )
     if not storage.can_evict(_nearest_existing(system.training_data)):
-        findings.append(
+        yield (
             f"{system.training_data.parent} cannot be evicted from memory here (a RAM disk, or not Linux), "
             "so the result will not be fit to submit"
         )
+
+
+def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
+    """Unless `starting_here`, a file for another machine may be checked, and this one's lacks only warn."""
+    accelerated = _acceleration(system)
+    hardware = replace(Hardware.of(system), accelerated=accelerated is not False)
+    need = hardware.memory(system.settings)
+    is_binding = starting_here or _describes_this_machine(system)
+    remarks = [
+        *_warnings(system),
+        *_judge_declared_memory(system, need, is_certain=accelerated is not None),
+        *(lack if is_binding else lack.message for lack in _lacks_here(system, need, results)),
+        *_faults_anywhere(system, accelerated),
+    ]
     return Plan(
-        _rows(system, need, results),
-        [finding for finding in findings if isinstance(finding, str)],
-        [finding for finding in findings if isinstance(finding, Fault)],
+        rows.plan_rows(system, hardware, results),
+        [remark for remark in remarks if isinstance(remark, str)],
+        [remark for remark in remarks if isinstance(remark, Fault)],
     )

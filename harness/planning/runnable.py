@@ -1,6 +1,7 @@
-"""From what a user wrote to what can run: the settings held against each other and against the ranks."""
+"""From what a user wrote to what can run: `auto` is chosen, and the settings are held against the ranks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from fractalbench import rules
@@ -9,28 +10,84 @@ from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import FLAGS, Choice, values
 from fractalbench.harness.config.reading import parse_system_file
-from fractalbench.harness.config.settings import resolve
+from fractalbench.harness.config.settings import AUTO_SHARDS, resolve
 from fractalbench.harness.config.system import System
-from fractalbench.harness.planning import instances, layouts
-from fractalbench.reference.settings import Settings
+from fractalbench.harness.planning import layouts, remedies
+from fractalbench.harness.planning.hardware import Hardware, is_likely_accelerated
+from fractalbench.harness.planning.remedies import LayoutRequest
+from fractalbench.reference.layout import layout_conflicts
+from fractalbench.reference.settings import Conflict, Settings
+
+_SHAPE_KEYS = ("dc_num_shards", "local_batch_size", "nodes", "ranks_per_node")
 
 
-def _check_conflicts(document: Document, system: System, batch_given: bool) -> None:
-    faulty = {key[-1] for key in document.faulty if key}
-    if system.instances and not instances.divides(system.nodes, system.ranks_per_node, system.instances):
-        counts = instances.nearest_counts(system.nodes, system.ranks_per_node, system.instances, bool)
-        message = (
-            f"{system.instances} instances do not divide {system.nodes} node(s) of {system.ranks_per_node} "
-            f"rank(s) evenly. Nearest that work: {' or '.join(map(str, counts))} instances."
-        )
-        document.faults.append(Fault(system.place("throughput"), message))
-        return
-    shape = layouts.conflicts(
-        system.settings, system.ranks_per_training, batch_given=batch_given, scored=True
+def _no_layout(ranks: int) -> Conflict:
+    message = (
+        f"no layout of {ranks} rank(s) keeps within the memory and the global batch of "
+        f"{rules.MAX_GLOBAL_BATCH}."
     )
+    return Conflict(_SHAPE_KEYS, message)
+
+
+def _with_auto_shards(system: System, smallest: System | None) -> System | Conflict:
+    """`smallest` is the first point of a study, whose global or local batch the later ones keep."""
+    request = LayoutRequest.of(system)
+    batch = request.reference_batch
+    local_batch = request.local_batch
+    is_strong = system.study is not None and system.study["scaling"] == "strong"
+    if smallest and is_strong:
+        batch = smallest.global_batch
+        local_batch = None
+    elif smallest:
+        batch = min(rules.MAX_GLOBAL_BATCH, smallest.global_batch * system.ranks // smallest.ranks)
+        local_batch = smallest.settings.local_batch_size
+
+    chosen = layouts.nearest_batch(system.settings, request.hardware, batch, local_batch)
+    if chosen is None:
+        return _no_layout(system.ranks_per_training)
+    if smallest and is_strong and chosen.global_batch != batch:
+        message = f"no layout of {system.ranks} ranks has the study's global batch of {batch}."
+        return Conflict(_SHAPE_KEYS, message)
+    return replace(system, settings=chosen.settings)
+
+
+def _shape_conflicts(system: System) -> list[Conflict]:
+    found = list(layout_conflicts(system.settings, system.ranks_per_training))
+    if not found and system.global_batch > rules.MAX_GLOBAL_BATCH:
+        message = (
+            f"{system.layout.replicas} replica(s) with a local batch of {system.settings.local_batch_size} "
+            f"make a global batch of {system.global_batch}, over the limit of {rules.MAX_GLOBAL_BATCH}."
+        )
+        found.append(Conflict(("local_batch_size", "nodes", "ranks_per_node", "dc_num_shards"), message))
+    return found
+
+
+def _uneven_instances(system: System) -> Conflict:
+    message = (
+        f"{system.instances} instances do not divide {system.nodes} node(s) of {system.ranks_per_node} "
+        "rank(s) into whole nodes, or into equal parts of one."
+    )
+    return Conflict(("throughput", "nodes", "ranks_per_node"), message)
+
+
+def _laid_out(document: Document, system: System, smallest: System | None) -> System:
+    """Adds to the document's faults, but none that would only follow from one that is there."""
+    if system.instances and not remedies.instances_divide(system, system.instances):
+        shape = [_uneven_instances(system)]
+    elif not system.has_auto_shards:
+        shape = _shape_conflicts(system)
+    elif isinstance(chosen := _with_auto_shards(system, smallest), Conflict):
+        shape = [chosen]
+    else:
+        system = chosen
+        shape = []
+
+    faulty = {key[-1] for key in document.faulty if key}
     for conflict in (*system.settings.conflicts(), *shape):
         if faulty.isdisjoint(conflict.keys):
-            document.faults.append(Fault(system.place(*conflict.keys), conflict.message))
+            advice = f" {remedies.for_system(system)}" if conflict in shape else ""
+            document.faults.append(Fault(system.place(*conflict.keys), conflict.message + advice))
+    return system
 
 
 def read_systems(path: Path) -> list[System]:
@@ -41,27 +98,37 @@ def read_systems(path: Path) -> list[System]:
 def parse_systems(text: str, name: str) -> list[System]:
     """Raises one InputError with all the faults of the file."""
     file = parse_system_file(text, name)
+    systems: list[System] = []
     for system in file.systems:
-        _check_conflicts(file.document, system, batch_given=file.gives_local_batch)
+        systems.append(_laid_out(file.document, system, systems[0] if systems else None))
     if file.document.faults:
         raise refusal(file.document.faults)
-    return file.systems
+    return systems
 
 
-def _faults(resolved: Settings, choice: Choice, ranks: int | None) -> Iterator[Fault]:
-    conflicts = list(resolved.conflicts())
-    if ranks is not None:
-        conflicts += layouts.conflicts(
-            resolved, ranks, batch_given="local_batch_size" in choice, scored=False
-        )
+def _faults(conflicts: list[Conflict], choice: Choice, advice: str = "") -> Iterator[Fault]:
     for conflict in conflicts:
         place = next((choice[key].place for key in conflict.keys if key in choice), Place(FLAGS))
-        yield Fault(place, conflict.message)
+        yield Fault(place, f"{conflict.message} {advice}".rstrip())
 
 
 def checked_settings(problem: rules.Problem, choice: Choice, ranks: int | None) -> Settings:
-    """`ranks` is None if nothing is to be trained."""
-    resolved = resolve(problem, values(choice), ranks or 1)
-    if faults := list(_faults(resolved, choice, ranks)):
+    """For unscored work, whose global batch has no limit. `ranks` is None if nothing is to be trained."""
+    given = values(choice)
+    settings = resolve(problem, given, ranks or 1)
+    if faults := list(_faults(list(settings.conflicts()), choice)):
         raise refusal(faults)
-    return resolved
+    if ranks is None:
+        return settings
+
+    hardware = Hardware(1, ranks, is_likely_accelerated(settings))
+    request = LayoutRequest(settings, hardware, problem.global_batch, given.get("local_batch_size"))
+    if given.get("dc_num_shards") != AUTO_SHARDS:
+        conflicts = list(layout_conflicts(settings, ranks))
+    elif chosen := layouts.nearest_batch(settings, hardware, request.reference_batch, request.local_batch):
+        return chosen.settings
+    else:
+        conflicts = [_no_layout(ranks)]
+    if conflicts:
+        raise refusal(_faults(conflicts, choice, remedies.for_training(request)))
+    return settings

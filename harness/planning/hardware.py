@@ -1,0 +1,82 @@
+"""The part of a machine that one training gets, as far as it is known before anything runs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from fractalbench.harness.config.system import System
+from fractalbench.harness.planning import estimates
+from fractalbench.harness.planning.forecast import LinkRate, MachineRates
+from fractalbench.harness.results.description import capacity_bytes
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.settings import Settings
+
+# Problems from medium on are meant for accelerators.
+_LEAST_ACCELERATED_SCALE = 7
+
+
+def is_likely_accelerated(settings: Settings) -> bool:
+    """When nothing is known of the machine."""
+    if settings.device == "auto":
+        return settings.problem_scale >= _LEAST_ACCELERATED_SCALE
+    return settings.device != "cpu"
+
+
+def declared_acceleration(system: System) -> bool | None:
+    """Whether the ranks compute on accelerators. None if the file leaves that open."""
+    if system.settings.device != "auto":
+        return system.settings.device != "cpu"
+    if system.declares_accelerators:
+        return True
+    return False if "accelerators_per_node" in system.description else None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    nodes: int
+    ranks_per_node: int
+    accelerated: bool
+    host_bytes: int | None = None
+    """The memory of a node, or the training's share of it. None if it is not known."""
+    accelerator_bytes: int | None = None
+    accelerators_per_node: int | None = None
+
+    @classmethod
+    def of(cls, system: System) -> Self:
+        """From the file alone, so that a login node and a batch job choose the same layout."""
+        accelerated = declared_acceleration(system)
+        if accelerated is None:
+            accelerated = is_likely_accelerated(system.settings)
+        training = system.instance(0)
+        host_bytes = capacity_bytes(system.description.get("host_memory_capacity", ""))
+        return cls(
+            nodes=training.nodes,
+            ranks_per_node=training.ranks_per_node,
+            accelerated=accelerated,
+            host_bytes=host_bytes and host_bytes * training.ranks_per_node // system.ranks_per_node,
+            accelerator_bytes=capacity_bytes(system.description.get("accelerator_memory_capacity", "")),
+            accelerators_per_node=system.description.get("accelerators_per_node") if accelerated else None,
+        )
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    def memory(self, settings: Settings) -> estimates.Memory:
+        return estimates.memory(settings, Layout.of(settings, self.ranks), self.accelerated)
+
+    def holds(self, settings: Settings) -> bool:
+        """A memory of unknown size holds anything."""
+        if not self.host_bytes and not self.accelerator_bytes:
+            return True
+        need = self.memory(settings)
+        if self.host_bytes and need.host * self.ranks_per_node > self.host_bytes:
+            return False
+        return not self.accelerator_bytes or need.accelerator <= self.accelerator_bytes
+
+    def typical_rates(self) -> MachineRates:
+        """Round figures of today's clusters. They only rank layouts, and no time is shown from them."""
+        if self.accelerated:
+            network = LinkRate(25e9 * self.ranks_per_node, latency_s=10e-6)
+            return MachineRates(300e12, 300e12, network, intra_node=LinkRate(100e9, latency_s=5e-6))
+        network = LinkRate(3e9, latency_s=100e-6)
+        return MachineRates(50e9, 50e9, network, intra_node=LinkRate(2e9, latency_s=50e-6))
