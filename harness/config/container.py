@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench.harness.config.document import Document
-from fractalbench.harness.config.launcher import words_of
+from fractalbench.harness.config.launcher import argv_of
 from fractalbench.harness.config.settings import user_path
-from fractalbench.harness.launch.container import Bind, Container, surrounding_image
+from fractalbench.harness.launch.container import RUNTIMES, Bind, Container, surrounding_image
 from fractalbench.harness.terminal.text import quoted
 
 
@@ -43,13 +43,13 @@ def read_container(
 ) -> Container | None:
     """Inside a SIF, that SIF is the container unless the file names another."""
     section = dict(document.values.get("container", {}))
-    runtime, image = section.get("runtime", "none"), section.get("image")
-    binds, options = (
-        tuple(_binds(document, section.get("binds", []))),
-        words_of(document, "container", "options"),
-    )
+    runtime = section.get("runtime", "none")
+    image = section.get("image")
+    binds = tuple(_binds(document, section.get("binds", [])))
+    options = argv_of(document, "container", "options")
     if runtime in ("none", "apptainer") and not image and (around := surrounding_image()):
-        runtime, image = "apptainer", around
+        runtime = "apptainer"
+        image = around
     if runtime == "none":
         if ("container", "runtime") not in document.faulty:
             for key in section.keys() - {"runtime"}:
@@ -66,4 +66,4 @@ def read_container(
     elif not re.fullmatch(r"[A-Za-z0-9][\w./:@-]*", image):
         document.refuse(("container", "image"), f"{quoted(image)} is not the name of an image. Correct it.")
     gpu = section.get("gpu", "auto")
-    return Container(runtime, image, _gpu(machine, device, local) if gpu == "auto" else gpu, binds, options)
+    return RUNTIMES[runtime](image, _gpu(machine, device, local) if gpu == "auto" else gpu, binds, options)

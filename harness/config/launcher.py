@@ -8,11 +8,12 @@ from pathlib import Path
 from fractalbench import rules
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.settings import defaults, user_path
-from fractalbench.harness.launch.commands import PLACEHOLDERS, Batch, Launcher
+from fractalbench.harness.launch.launchers import PLACEHOLDERS
+from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings
 
 _USED_BY = {
     "command": ("custom",),
-    "options": ("mpi", "slurm"),
+    "options": ("mpi", "slurm", "flux"),
     **dict.fromkeys(("partition", "account", "time_limit", "sbatch_options"), ("slurm",)),
 }
 
@@ -27,7 +28,7 @@ class Implementation:
         return self.source.resolve().name
 
 
-def words_of(document: Document, section: str, key: str) -> tuple[str, ...]:
+def argv_of(document: Document, section: str, key: str) -> tuple[str, ...]:
     """A list, or text split as a shell would split it. No shell ever runs it."""
     value = document.values.get(section, {}).get(key, ())
     try:
@@ -37,8 +38,8 @@ def words_of(document: Document, section: str, key: str) -> tuple[str, ...]:
         return ()
 
 
-def _check_template(document: Document, words: tuple[str, ...]) -> None:
-    for word in words:
+def _check_template(document: Document, template: tuple[str, ...]) -> None:
+    for word in template:
         for name in re.findall(r"(?<!\$)\{(\w+)\}", word):
             if name not in PLACEHOLDERS:
                 known = ", ".join(f"{{{placeholder}}}" for placeholder in PLACEHOLDERS)
@@ -54,7 +55,7 @@ def _check_kind(document: Document, kind: str, nodes: int) -> None:
         )
     section = document.values.get("launcher", {})
     if kind == "custom" and not section.get("command") and ("launcher", "command") not in document.faulty:
-        message = "kind custom needs it. Add one like `flux run -n {ranks} {command}`."
+        message = "kind custom needs it. Add one like `mpirun -n {ranks} {command}`."
         document.refuse(("launcher", "command"), message)
     for key, kinds in _USED_BY.items():
         if section.get(key) and kind not in kinds:
@@ -63,42 +64,56 @@ def _check_kind(document: Document, kind: str, nodes: int) -> None:
             )
 
 
-def _read_batch(document: Document) -> Batch:
-    section, options = document.values.get("launcher", {}), words_of(document, "launcher", "sbatch_options")
+def _gpus_per_node(document: Document) -> int:
+    """As declared, or else one for each rank of a GPU device."""
+    machine = document.values.get("system", {})
+    device = document.values.get("run", {}).get("device", machine.get("device"))
+    if device == "cpu":
+        return 0
+    has_gpus = device in ("cuda", "xpu") or machine.get("accelerator_model_name", "N/A") != "N/A"
+    return int(machine.get("accelerators_per_node", machine.get("ranks_per_node", 1) if has_gpus else 0))
+
+
+def _read_batch(document: Document) -> BatchSettings:
+    section = document.values.get("launcher", {})
+    options = argv_of(document, "launcher", "sbatch_options")
     named = {key: section.get(key) for key in ("partition", "account", "time_limit")}
     for key, text in (named | {"sbatch_options": " ".join(options)}).items():
         if text and not text.isprintable():
             document.refuse(("launcher", key), "an #SBATCH line cannot hold a control character. Remove it.")
-    return Batch(**named, options=options)
+    return BatchSettings(**named, options=options, gpus_per_node=_gpus_per_node(document))
 
 
-def read_launcher(document: Document, nodes: int) -> Launcher:
+def read_launcher(document: Document, nodes: int) -> LauncherSettings:
     values = defaults(rules.schema("system")["properties"]["launcher"]) | document.values.get("launcher", {})
-    command, options, wrapper = (
-        words_of(document, "launcher", key) for key in ("command", "options", "wrapper")
+    settings = LauncherSettings(
+        kind=values["kind"],
+        stall_timeout=values["stall_timeout"],
+        command=argv_of(document, "launcher", "command"),
+        options=argv_of(document, "launcher", "options"),
+        wrapper=argv_of(document, "launcher", "wrapper"),
+        env=values.get("env", {}),
+        batch=_read_batch(document),
     )
-    _check_template(document, command)
-    if wrapper and wrapper[0].startswith("-"):
-        document.refuse(
-            ("launcher", "wrapper"), "the launcher would take this for an option. Start it with ./"
-        )
-    batch = _read_batch(document)
+    _check_template(document, settings.command)
+    if settings.wrapper and settings.wrapper[0].startswith("-"):
+        message = "the launcher would take this for an option. Start it with ./"
+        document.refuse(("launcher", "wrapper"), message)
     if ("launcher", "kind") not in document.faulty:
-        _check_kind(document, values["kind"], nodes)
-    return Launcher(
-        values["kind"], values["stall_timeout"], command, options, wrapper, values.get("env", {}), batch
-    )
+        _check_kind(document, settings.kind, nodes)
+    return settings
 
 
 def read_command(document: Document, section: str) -> tuple[str, ...]:
-    command = words_of(document, section, "command")
+    command = argv_of(document, section, "command")
     if "command" in document.values.get(section, {}) and not command:
         document.refuse((section, "command"), "this is empty. Give a command.")
     return command
 
 
 def read_implementation(document: Document) -> Implementation | None:
-    section, command = document.values.get("implementation", {}), read_command(document, "implementation")
+    section = document.values.get("implementation", {})
+    command = read_command(document, "implementation")
     if not command or "source" not in section:
         return None
     implementation = Implementation(command, user_path(section["source"]))

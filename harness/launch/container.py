@@ -1,37 +1,32 @@
-"""Putting a command inside a container. Building the command is pure."""
+"""One class for each container runtime. Each turns a command into one that runs it in the image."""
 
 import csv
+import grp
 import hashlib
 import io
 import os
 import subprocess
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
+from fractalbench.harness.launch.launchers import RANK_VARIABLES
 from fractalbench.reference.provenance import image_build
-from fractalbench.reference.runtime.ranks import LAUNCHERS
 
 IMAGE_PYTHON = "/opt/fractalbench/bin/python"
 # Ranks in separate user namespaces cannot read each other's memory, which MPICH and UCX would try.
 ENVIRONMENT = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "UCX_POSIX_USE_PROC_LINK": "n"}
+DEVICES = Path("/dev")
 
-_APPTAINER_GPU = {"nvidia": ["--nv"], "amd": ["--rocm"]}
-_DEVICES = {
-    "amd": ["--device", "/dev/kfd", "--device", "/dev/dri", "--group-add", "video"],
-    "intel": ["--device", "/dev/dri"],
-}
-_NVIDIA = {"docker": ["--gpus", "all"], "podman": ["--device", "nvidia.com/gpu=all"]}
+_GPU_DEVICES = {"amd": ("/dev/kfd", "/dev/dri"), "intel": ("/dev/dri",)}
 # Docker and Podman pass on only the variables that are named.
 _PASSED = (
-    *sorted({name for one in LAUNCHERS for name in (one.rank, one.size, *one.local_rank) if name}),
-    *(
-        "CUDA_VISIBLE_DEVICES",
-        "ROCR_VISIBLE_DEVICES",
-        "HIP_VISIBLE_DEVICES",
-        "ZE_AFFINITY_MASK",
-        "OMP_NUM_THREADS",
-    ),
+    *sorted(RANK_VARIABLES),
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"),
+    *("OMP_NUM_THREADS", "SLURM_JOB_CPUS_PER_NODE", "SLURM_CPUS_PER_TASK"),
 )
 
 
@@ -43,40 +38,141 @@ class Bind:
 
     def option(self) -> str:
         """All three runtimes read this as a line of CSV, so any character can be quoted."""
-        fields, text = ["type=bind", f"source={self.source}", f"destination={self.target}"], io.StringIO()
-        csv.writer(text, lineterminator="\n").writerow(fields + ["ro"] * self.read_only)
-        return text.getvalue()[:-1]
+        fields = ["type=bind", f"source={self.source}", f"destination={self.target}"]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerow([*fields, "ro"] if self.read_only else fields)
+        return text.getvalue().removesuffix("\n")
 
 
 @dataclass(frozen=True)
-class Container:
-    runtime: str
+class Container(ABC):
+    runtime: ClassVar[str]
     image: str
     gpu: str = "none"
     binds: tuple[Bind, ...] = ()
     options: tuple[str, ...] = ()
 
-    def command(self, words: Sequence[str], folders: Iterable[Path], user: tuple[int, int]) -> list[str]:
-        """The absolute `folders` appear inside at their own paths. The first is the working directory."""
-        paths = list(dict.fromkeys(folders))
-        outermost = [
-            path for path in paths if not any(other in path.parents for other in paths if other.name)
+    def argv(self, inner_argv: Sequence[str], directory: Path, binds: Sequence[Bind]) -> list[str]:
+        """Runs a command in `directory`, with these binds and the site's own."""
+        mounts = [word for bind in (*binds, *self.binds) for word in ("--mount", bind.option())]
+        return [self.runtime, *self._start(directory), *mounts, *self.options, self.image, *inner_argv]
+
+    @abstractmethod
+    def _start(self, directory: Path) -> list[str]:
+        """The runtime's subcommand and its options."""
+
+    @abstractmethod
+    def has_image(self) -> bool: ...
+
+    @abstractmethod
+    def digest(self) -> str | None:
+        """The image's SHA-256."""
+
+
+class Apptainer(Container):
+    runtime = "apptainer"
+
+    def _start(self, directory: Path) -> list[str]:
+        gpu_options = {"nvidia": ["--nv"], "amd": ["--rocm"]}
+        return ["exec", *gpu_options.get(self.gpu, []), "--pwd", str(directory)]
+
+    def has_image(self) -> bool:
+        return os.path.exists(self.image)
+
+    def digest(self) -> str | None:
+        if not os.path.isfile(self.image):
+            return None
+        with open(self.image, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class _Engine(Container):
+    """Docker and Podman, which hide the host's network, devices and variables unless told not to."""
+
+    def _start(self, directory: Path) -> list[str]:
+        fabric = sorted(str(path) for name in ("infiniband", "cxi[0-9]*") for path in DEVICES.glob(name))
+        devices = [*_GPU_DEVICES.get(self.gpu, ()), *fabric]
+        return [
+            *("run", "--rm", "--init", "--network", "host", "--ipc", "host", "--uts", "host"),
+            *self._user(),
+            *(self._nvidia() if self.gpu == "nvidia" else []),
+            *(word for device in devices for word in ("--device", device)),
+            *(self._gpu_groups() if self.gpu in _GPU_DEVICES else []),
+            # A network card reads only from locked memory, of which a container gets a few MB.
+            *(self._memlock() if fabric else []),
+            *(word for name in _PASSED for word in ("--env", name)),
+            *("--workdir", str(directory)),
         ]
-        binds = [*(Bind(str(path), str(path)) for path in outermost if path.name), *self.binds]
-        mounts = [word for bind in binds for word in ("--mount", bind.option())]
-        if self.runtime == "apptainer":
-            flags = ["exec", *_APPTAINER_GPU.get(self.gpu, ()), "--pwd", str(paths[0])]
-        else:
-            identity = (
-                ["--user", f"{user[0]}:{user[1]}"] if self.runtime == "docker" else ["--userns", "keep-id"]
-            )
-            flags = [
-                *("run", "--rm", "--init", "--network", "host", "--ipc", "host", "--uts", "host", *identity),
-                *(_NVIDIA[self.runtime] if self.gpu == "nvidia" else _DEVICES.get(self.gpu, ())),
-                *(word for name in _PASSED for word in ("--env", name)),
-                *("--workdir", str(paths[0])),
-            ]
-        return [self.runtime, *flags, *mounts, *self.options, self.image, *words]
+
+    @abstractmethod
+    def _user(self) -> list[str]: ...
+
+    @abstractmethod
+    def _nvidia(self) -> list[str]: ...
+
+    @abstractmethod
+    def _gpu_groups(self) -> list[str]: ...
+
+    @abstractmethod
+    def _memlock(self) -> list[str]: ...
+
+    def has_image(self) -> bool:
+        return bool(self.digest())
+
+    def digest(self) -> str:
+        argv = [self.runtime, "image", "inspect", "--format", "{{.Id}}", self.image]
+        try:
+            answer = subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True)
+        except (OSError, subprocess.SubprocessError):
+            return ""
+        return answer.stdout.strip().removeprefix("sha256:")
+
+
+class Docker(_Engine):
+    runtime = "docker"
+
+    def _user(self) -> list[str]:
+        return ["--user", f"{os.getuid()}:{os.getgid()}"]
+
+    def _nvidia(self) -> list[str]:
+        return ["--gpus", "all"]
+
+    def _gpu_groups(self) -> list[str]:
+        """By number, since Docker would look a name up in the image."""
+        groups = {path.stat().st_gid for name in ("kfd", "dri/renderD*") for path in DEVICES.glob(name)}
+        # A login node has the compute nodes' groups, though not their devices.
+        for name in ("render", "video"):
+            with suppress(KeyError):
+                groups.add(grp.getgrnam(name).gr_gid)
+        return [word for group in sorted(groups) for word in ("--group-add", str(group))]
+
+    def _memlock(self) -> list[str]:
+        return ["--ulimit", "memlock=-1:-1"]
+
+
+class Podman(_Engine):
+    """Without root it can give a rank only the groups and the limits that the user has."""
+
+    runtime = "podman"
+
+    def _user(self) -> list[str]:
+        return ["--userns", "keep-id"]
+
+    def _nvidia(self) -> list[str]:
+        return ["--device", "nvidia.com/gpu=all"]
+
+    def _gpu_groups(self) -> list[str]:
+        return ["--group-add", "keep-groups"]
+
+    def _memlock(self) -> list[str]:
+        return ["--ulimit", "host"]
+
+
+RUNTIMES: dict[str, type[Apptainer | Docker | Podman]] = {
+    "apptainer": Apptainer,
+    "docker": Docker,
+    "podman": Podman,
+}
 
 
 def surrounding_image() -> str | None:
@@ -89,23 +185,10 @@ def is_inside() -> bool:
     return image_build() is not None
 
 
-def inspect(container: Container) -> str | None:
-    """The id that Docker or Podman has for the image."""
-    words = [container.runtime, "image", "inspect", "--format", "{{.Id}}", container.image]
-    try:
-        return subprocess.run(words, capture_output=True, text=True, timeout=60, check=True).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return None
-
-
 def identity(container: Container | None) -> dict[str, str] | None:
     """For the logs. The ranks add what the image says of itself."""
     if container is None:
         return None
     known = {"runtime": container.runtime, "image": Path(container.image).name}
-    if container.runtime != "apptainer":
-        return known | {"sha256": (inspect(container) or "").removeprefix("sha256:")}
-    if not os.path.isfile(container.image):
-        return known
-    with open(container.image, "rb") as file:
-        return known | {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+    digest = container.digest()
+    return known if digest is None else known | {"sha256": digest}

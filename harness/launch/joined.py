@@ -16,29 +16,64 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
-from fractalbench.harness.launch.commands import Command
-from fractalbench.harness.launch.shim import follow_parent
+from fractalbench.harness.launch.children import follow_parent
+from fractalbench.harness.launch.launchers import Command
+from fractalbench.harness.launch.monitor import Patience
+from fractalbench.harness.launch.processes import Processes
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.launch.supervisor import Task, launch, supervise
-from fractalbench.harness.terminal.console import Listener
+from fractalbench.harness.launch.supervisor import supervise
+from fractalbench.harness.launch.task import Task
+from fractalbench.harness.terminal import console
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError, RunError
-from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.ranks import LAUNCHERS, Rank, detect
 from fractalbench.reference.runtime.stop import StopRequest
 
 PATIENCE_S = 300
 _RENEW_S = 0.5
+_TICK_S = 0.1
+_FIRST_NOTICE_S = 10
+# Of all followers together, until each has come down to the longest pause.
+_READS_A_SECOND = 200
+_LONGEST_PAUSE_S = 20
 _LAUNCH_IDENTIFIERS = (
     *("SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID", "PALS_APID", "PMIX_NAMESPACE", "LSB_JOBID"),
     *("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"),
 )
+
+
+def _is_in_slurm_shell() -> bool:
+    """Whether this was typed into the shell of `srun --pty`, whose other tasks ended at once.
+
+    A real step that was started from that shell inherits its mark, but its tasks have no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        task = psutil.Process(int(os.environ["SLURM_TASK_PID"]))
+        return task.pid != os.getpid() and task.terminal() is not None
+    except (KeyError, ValueError, psutil.Error):
+        return True
+
+
+def own_rank() -> Rank:
+    """Rank 0 of 1, unless a launcher started several copies of the harness."""
+    rank = detect(os.environ, ranks=1, ranks_per_node=sys.maxsize)
+    if rank.launcher == "PALS":
+        raise InputError("PALS does not say how many ranks there are. Export PMI_SIZE and PMI_RANK.")
+    # srun sets PMI's variables too, and only MPICH's own mpiexec sets MPI_LOCALRANKID.
+    by_srun = rank.launcher == "Slurm" or (rank.launcher == "PMI" and "MPI_LOCALRANKID" not in os.environ)
+    if by_srun and rank.index == 0 and _is_in_slurm_shell():
+        return Rank(0, 1, 0, None)
+    return rank
 
 
 def _meeting_place(folder: Path) -> Path:
@@ -46,23 +81,30 @@ def _meeting_place(folder: Path) -> Path:
     identity = [os.environ.get(name) for name in _LAUNCH_IDENTIFIERS]
     # Hydra exports nothing of the kind, but tells its proxy on each node where mpiexec listens.
     with suppress(psutil.Error):
-        for words in (parent.cmdline() for parent in psutil.Process().parents()):
-            if "--control-port" in words[:-1]:
-                identity.append(words[words.index("--control-port") + 1])
+        for argv in (parent.cmdline() for parent in psutil.Process().parents()):
+            if "--control-port" in argv[:-1]:
+                identity.append(argv[argv.index("--control-port") + 1])
                 break
+    digest = hashlib.sha256(repr([identity, sys.argv[1:]]).encode()).hexdigest()
+    return folder.absolute() / f".launch-{digest[:16]}"
+
+
+def _why_copies_are_missing(rank: Rank, folder: Path) -> str:
+    variable = next(one.size for one in LAUNCHERS if one.name == rank.launcher)
     return (
-        folder.absolute()
-        / f".launch-{hashlib.sha256(repr([identity, sys.argv[1:]]).encode()).hexdigest()[:16]}"
+        f"{variable} says that {rank.size} were started. If this is the only one, unset that variable; "
+        f"if not, every node must see {folder}."
     )
 
 
 class Leader:
     def __init__(self, folder: Path, rank: Rank, site: Site) -> None:
-        self._place, self._rank, self._site = _meeting_place(folder), rank, site
+        self._place = _meeting_place(folder)
+        self._rank = rank
+        self._site = site
         self._notice: dict[str, Any] = {"launch": secrets.token_hex(8), "job": None}
         self._over = threading.Event()
         self._poster = threading.Thread(target=self._post, daemon=True)
-        self._mpi_is_spent = False
         self.nodes = 0
 
     def _post(self) -> None:
@@ -72,20 +114,27 @@ class Leader:
             if self._over.wait(_RENEW_S):
                 return
 
+    def _hosts(self, answers: Path) -> Counter[str]:
+        """The number of copies on each, once all have answered."""
+        size = self._rank.size
+        pause_s = max(_TICK_S, size / 2000)
+        patience = Patience(_FIRST_NOTICE_S)
+        while len(found := list(answers.glob("[0-9]*"))) < size - 1:
+            met = f"only {len(found) + 1} of {size} ranks"
+            if patience.waited_s > PATIENCE_S:
+                raise RunError(f"{met} met. {_why_copies_are_missing(self._rank, self._place.parent)}")
+            if patience.is_tried(pause_s):
+                reason = _why_copies_are_missing(self._rank, self._place.parent)
+                console.say(f"Waiting for the other copies of the harness: {met} are here. {reason}")
+            time.sleep(pause_s)
+        return Counter([socket.gethostname(), *(path.read_text() for path in found)])
+
     def __enter__(self) -> Self:
         answers = self._place / self._notice["launch"]
         answers.mkdir(parents=True)
         self._poster.start()
         try:
-            deadline = time.monotonic() + PATIENCE_S
-            while len(found := list(answers.glob("[0-9]*"))) < self._rank.size - 1:
-                if time.monotonic() > deadline:
-                    raise RunError(
-                        f"only {len(found) + 1} of {self._rank.size} ranks met in {self._place.parent}. "
-                        "Use a folder that every node sees."
-                    )
-                time.sleep(0.1)
-            hosts = Counter([socket.gethostname(), *(path.read_text() for path in found)])
+            hosts = self._hosts(answers)
             if len(set(hosts.values())) > 1:
                 raise InputError("the nodes have different numbers of ranks. Launch equally many on each.")
         except BaseException:
@@ -99,49 +148,88 @@ class Leader:
         self._poster.join()
         shutil.rmtree(self._place, ignore_errors=True)
 
-    def run(self, task: Task, listener: Listener, stop: StopRequest) -> Outcome:
-        # A launcher lets each rank initialise MPI only once.
-        if task.action == "generate" and self._mpi_is_spent:
-            return launch(task.alone(), self._site, listener, stop)
-        self._mpi_is_spent |= task.action == "generate"
-        words = task.prepare(self._site)
-        self._notice = self._notice | {"job": {"words": words, "stop": str(task.job.work.stop)}}
-        return supervise(task, [Command(tuple(words), rank=0, inherits=True)], listener, stop)
+    def run(
+        self,
+        task: Task,
+        listener: console.Listener,
+        stop: StopRequest,
+        watch: Callable[[], object] | None = None,
+    ) -> Outcome:
+        task.prepare(self._site)
+        argv = (*self._site.shim(), str(task.launch_file))
+        self._notice = self._notice | {"job": {"argv": argv, "stop": str(task.job.work.stop)}}
+        own = Command(argv, rank=0, ending=(signal.SIGHUP,), inherits=True)
+        return supervise(task, Processes([own], task.console), listener, stop, watch)
+
+
+def pause_between_reads(ranks: int, unchanged_s: float) -> float:
+    """It grows with the launch, and with the time for which a follower has had nothing new to do."""
+    return min(_LONGEST_PAUSE_S, max(_RENEW_S / 2, ranks / _READS_A_SECOND, unchanged_s / 10))
+
+
+class _Follower:
+    def __init__(self, place: Path, rank: Rank) -> None:
+        self._place = place
+        self._rank = rank
+        self._notice: dict[str, Any] | None = None
+        self._has_joined = False
+        self._job: dict[str, Any] | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self.heard_at = time.monotonic()
+        self.changed_at = time.monotonic()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    def read(self) -> bool:
+        """Acts on the notice. Returns False once the leader has taken it down."""
+        try:
+            if not self._has_joined:
+                os.listdir(self._place.parent)  # Makes NFS forget that the folder was missing.
+            notice = json.loads((self._place / "notice.json").read_bytes())
+        except OSError:
+            return not self._has_joined or self._place.exists()
+        # Only a notice that changes has a living leader; a killed one may have left its own.
+        if self._notice is not None and notice != self._notice:
+            self.heard_at = time.monotonic()
+            self._act_on(notice)
+        self._notice = notice
+        return True
+
+    def _act_on(self, notice: dict[str, Any]) -> None:
+        if not self._has_joined:
+            answer = self._place / notice["launch"] / str(self._rank.index)
+            atomic.write_bytes(answer, socket.gethostname().encode())
+            self._has_joined = True
+            self.changed_at = time.monotonic()
+        if notice["job"] != self._job and not self.is_busy:
+            self._job = notice["job"]
+            ending = follow_parent(signal.SIGKILL)
+            self._child = subprocess.Popen(notice["job"]["argv"], close_fds=False, preexec_fn=ending)
+
+    def pause(self, stop: StopRequest) -> None:
+        """Until the next read, or until this copy's rank ends."""
+        was_busy = self.is_busy
+        now = time.monotonic()
+        due = now + pause_between_reads(self._rank.size, now - self.changed_at)
+        has_passed_on = False
+        while time.monotonic() < due:
+            if stop.requested and self._job and not has_passed_on:
+                Path(self._job["stop"]).touch()
+                has_passed_on = True
+            if was_busy and not self.is_busy:
+                self.changed_at = time.monotonic()
+                return
+            time.sleep(_TICK_S)
 
 
 def follow(folder: Path, rank: Rank) -> None:
     """Runs this copy's rank of each job, until the leader takes the notice down."""
-    place, last, job = _meeting_place(folder), None, None
-    child: subprocess.Popen[bytes] | None = None
-    heard, joined = time.monotonic(), False
+    follower = _Follower(_meeting_place(folder), rank)
     with StopRequest() as stop:
-        while time.monotonic() - heard < PATIENCE_S:
-            try:
-                os.listdir(place.parent)  # Makes NFS forget that the folder was missing.
-                notice = json.loads((place / "notice.json").read_bytes())
-            except OSError:
-                if joined and not place.exists():
-                    return
-                notice = last
-            # Only a notice that changes has a living leader; a killed one may have left its own.
-            if last is not None and notice != last:
-                heard = time.monotonic()
-                if not joined:
-                    atomic.write_bytes(
-                        place / notice["launch"] / str(rank.index), socket.gethostname().encode()
-                    )
-                    joined = True
-                if notice["job"] != job and (child is None or child.poll() is not None):
-                    job = notice["job"]
-                    child = subprocess.Popen(
-                        job["words"], close_fds=False, preexec_fn=follow_parent(signal.SIGKILL)
-                    )
-            last = notice
-            if stop.requested and job:
-                Path(job["stop"]).touch()
-            if child and child.poll() is None:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(min(30, max(1, rank.size / 50)))
-            else:
-                time.sleep(_RENEW_S / 2)
-    raise RunError(f"rank {rank.index} heard nothing from rank 0 in {place.parent} for {PATIENCE_S} s.")
+        while follower.read():
+            if time.monotonic() - follower.heard_at > PATIENCE_S:
+                reason = _why_copies_are_missing(rank, folder.absolute())
+                raise RunError(f"rank {rank.index} heard nothing from rank 0 for {PATIENCE_S} s. {reason}")
+            follower.pause(stop)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from fractalbench.harness.terminal.text import quoted
@@ -17,8 +18,17 @@ from fractalbench.reference.runtime.log import RunLog
 
 INTERVAL_S = 1.0
 PATIENCE_S = 3.0
-_WATTS = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(?:W|Watts)?", re.ASCII | re.IGNORECASE)
+# A Cray node's counter adds the time of its reading, as in `437 W 1700000000123456 us`.
+_WATTS = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(?:Watts|W(?:\s+\d+\s+us)?)?", re.ASCII | re.IGNORECASE)
 _MOST_OUTPUT = 4096
+
+
+@dataclass(frozen=True)
+class Power:
+    """A meter, and the folder of the files in which each node records it."""
+
+    command: Sequence[str]
+    folder: Path
 
 
 def watts(output: str) -> float:
@@ -29,46 +39,59 @@ def watts(output: str) -> float:
     return sum(float(line[1]) for line in lines if line)
 
 
+def read_watts(command: Sequence[str], env: Mapping[str, str], patience_s: float | None = None) -> float:
+    """One reading. Raises ValueError with the reason if there is none."""
+    patience_s = patience_s or PATIENCE_S
+    # A file, since a pipe would keep us waiting for whatever the command leaves running.
+    with tempfile.TemporaryFile() as output:
+        try:
+            child = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=output, start_new_session=True
+            )
+        except OSError as error:
+            raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from error
+        try:
+            status = child.wait(patience_s)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            raise ValueError(f"it gave no answer within {patience_s:g} s") from None
+        if status:
+            raise ValueError(f"it exited with status {status}")
+        output.seek(0)
+        return watts(output.read(_MOST_OUTPUT).decode(errors="replace"))
+
+
 class Meter:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], path: Path) -> None:
-        self._command, self._env, self._path = command, env, path
+        self._command = command
+        self._env = env
+        self._path = path
         self._log: RunLog | None = None
         self._due = time.monotonic()
         self._has_complained = False
 
-    def _read(self) -> float:
-        # A file, since a pipe would keep us waiting for whatever the command leaves running.
-        with tempfile.TemporaryFile() as output:
-            child = subprocess.Popen(
-                self._command, env=self._env, stdin=subprocess.DEVNULL, stdout=output, start_new_session=True
-            )
-            try:
-                status = child.wait(PATIENCE_S)
-            except subprocess.TimeoutExpired:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                raise ValueError(f"it gave no answer within {PATIENCE_S:g} s") from None
-            if status:
-                raise ValueError(f"it exited with status {status}")
-            output.seek(0)
-            return watts(output.read(_MOST_OUTPUT).decode(errors="replace"))
-
     def _opened(self) -> RunLog:
         if self._log is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            (log := RunLog(self._path)).open(keep=True)
+            log = RunLog(self._path)
+            log.open(keep=True)
             log.start("power_measurement_start")
             self._log = log
         return self._log
 
     def _sample(self) -> None:
         try:
-            self._opened().event("power_reading", self._read())
+            self._opened().event("power_reading", read_watts(self._command, self._env))
         except (OSError, ValueError) as error:
             if not self._has_complained:
-                cause = describe(error) if isinstance(error, OSError) else error
-                print(f"the power meter failed: {cause}", file=sys.stderr, flush=True)
+                self._complain(describe(error) if isinstance(error, OSError) else str(error))
             self._has_complained = True
+
+    def _complain(self, cause: str) -> None:
+        print(f"the power meter failed: {cause}", file=sys.stderr, flush=True)
+        with suppress(OSError):
+            self._path.with_suffix(".fault").write_text(cause, encoding="utf-8")
 
     def sample_if_due(self) -> float:
         """Returns the seconds until the next sample."""

@@ -11,14 +11,13 @@ from typing import Self
 
 import psutil
 
-from fractalbench.harness.launch.commands import Command, without_rank
-from fractalbench.harness.launch.shim import follow_parent
+from fractalbench.harness.launch.children import follow_parent
+from fractalbench.harness.launch.launchers import Command, without_rank
+from fractalbench.harness.launch.relay import Relay
 
 _GRACE_S = 3
-
-
-def _ending(command: Command) -> signal.Signals:
-    return signal.SIGTERM if command.rank is None else signal.SIGHUP
+# Two signals of one kind that arrive together count as one.
+_BETWEEN_SIGNALS_S = 0.3
 
 
 def _is_running(process: psutil.Process) -> bool:
@@ -30,25 +29,26 @@ def _is_running(process: psutil.Process) -> bool:
 
 class Processes:
     def __init__(self, commands: Sequence[Command], console: Path) -> None:
-        self._commands, self._console = commands, console
+        self.commands = commands
+        self._console = console
         self._children: list[subprocess.Popen[bytes]] = []
         self._descendants: set[psutil.Process] = set()
 
     def __enter__(self) -> Self:
         try:
             with open(self._console, "ab") as console:
-                for command in self._commands:
+                for command in self.commands:
+                    inherited = dict(os.environ) if command.inherits else without_rank(os.environ)
                     child = subprocess.Popen(
-                        command.words,
-                        env=(dict(os.environ) if command.inherits else without_rank(os.environ))
-                        | dict(command.env),
+                        command.argv,
+                        env=inherited | dict(command.env),
                         close_fds=not command.inherits,
                         stdin=subprocess.DEVNULL,
                         stdout=console,
                         stderr=subprocess.STDOUT,
                         # Ctrl-C then reaches the harness alone, which decides how the job ends.
                         start_new_session=True,
-                        preexec_fn=follow_parent(_ending(command)),
+                        preexec_fn=follow_parent(signal.SIGTERM if command.rank is None else signal.SIGHUP),
                     )
                     self._children.append(child)
         except BaseException:
@@ -68,9 +68,12 @@ class Processes:
 
     def __exit__(self, *_: object) -> None:
         self.remember_descendants()
-        for command, child in zip(self._commands, self._children, strict=False):
+        for command, child in zip(self.commands, self._children, strict=False):
             # A launcher or a container runtime gets a moment to end what it started.
-            child.send_signal(_ending(command))
+            for count, number in enumerate(command.ending):
+                if count and child.poll() is None:
+                    time.sleep(_BETWEEN_SIGNALS_S)
+                child.send_signal(number)
         deadline = time.monotonic() + _GRACE_S
         while None in self.statuses() and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -83,3 +86,14 @@ class Processes:
         deadline = time.monotonic() + _GRACE_S
         while any(map(_is_running, self._descendants)) and time.monotonic() < deadline:
             time.sleep(0.02)
+
+
+def overall_status(statuses: Sequence[int | None]) -> int | None:
+    """The first bad status; otherwise None while any process runs."""
+    return next(filter(None, statuses), None if None in statuses else 0)
+
+
+def lost_ranks(processes: Processes | Relay, statuses: Sequence[int | None]) -> dict[int, int]:
+    """The bad statuses of those processes that are single ranks, by rank."""
+    ranks = [command.rank for command in processes.commands] if isinstance(processes, Processes) else [None]
+    return {rank: status for rank, status in zip(ranks, statuses, strict=True) if rank is not None and status}

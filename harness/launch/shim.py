@@ -5,110 +5,112 @@ the rank's environment on whichever node it lands, and ends the rank if the laun
 one on each node also samples the power meter.
 """
 
-import ctypes
-import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from fractalbench.harness.launch import launch_file
+from fractalbench.harness.launch.children import describe_exit, follow_parent
+from fractalbench.harness.launch.container import is_inside
+from fractalbench.harness.launch.launch_file import LaunchFile, SharedLaunchFile
+from fractalbench.harness.launch.launchers import RANK_VARIABLES, rank_variables
 from fractalbench.harness.launch.meter import Meter
-from fractalbench.reference.job import Job
-from fractalbench.reference.runtime import atomic
+from fractalbench.harness.launch.meter import Power as Power
 from fractalbench.reference.runtime.errors import InputError, describe
 from fractalbench.reference.runtime.failures import Failure
-from fractalbench.reference.runtime.ranks import identify
+from fractalbench.reference.runtime.ranks import Rank, identify
 
-_PR_SET_PDEATHSIG = 1
 _POLL_S = 0.5
+_SEARCH_PATHS = ("LD_LIBRARY_PATH", "PATH")
 
 
-@dataclass(frozen=True)
-class Power:
-    command: Sequence[str]
-    folder: Path
+def rank_environment(inherited: Mapping[str, str], given: Mapping[str, str], in_image: bool) -> dict[str, str]:
+    """An image's own search paths stay behind the site's, since the runtime puts the GPU driver there."""
+    environment = {**inherited, **given}
+    for name in _SEARCH_PATHS if in_image else ():
+        if name in given and inherited.get(name):
+            environment[name] = os.pathsep.join(filter(None, (given[name], inherited[name])))
+    return environment
 
 
-def write_launch_file(job: Job, command: Sequence[str], env: Mapping[str, str], power: Power | None) -> Path:
-    """The variables travel in a file, since they may be secret and command lines are public."""
-    content = {
-        "command": list(command),
-        "env": dict(env),
-        "failures": str(job.work.failures),
-        "ranks": job.ranks,
-        "ranks_per_node": job.ranks_per_node,
-        "power": power and {"command": list(power.command), "folder": str(power.folder)},
-    }
-    atomic.write_json(job.work_dir / "launch.json", content, private=True)
-    return job.work_dir / "launch.json"
-
-
-def follow_parent(number: signal.Signals) -> Callable[[], object] | None:
-    """For `preexec_fn`: Linux then sends the child this signal when its parent dies."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
-    hint = ", which is often the kernel's answer to a lack of memory" if -status == signal.SIGKILL else ""
-    return f"was killed by {name}{hint}"
-
-
-def main(spec_path: Path) -> int:
-    # A hang-up ends the rank at once. Container runtimes pass it on, as they cannot pass on a kill.
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    parent, spec = os.getppid(), json.loads(spec_path.read_bytes())
-    try:
-        place = identify(os.environ, spec["ranks"], spec["ranks_per_node"])
-    except InputError as error:
-        print(error, file=sys.stderr)
-        return error.status
-
-    rank, failures, environment, meter = place.index, Path(spec["failures"]), os.environ | spec["env"], None
-    if (power := spec["power"]) and place.local_index == 0:
-        meter = Meter(power["command"], environment, Path(power["folder"], f"node_{rank}.txt"))
-        meter.sample_if_due()
-    try:
-        # MPI reaches its launcher through a descriptor that the rank must inherit.
-        child = subprocess.Popen(
-            spec["command"],
-            env=environment,
-            close_fds=False,
-            preexec_fn=follow_parent(signal.SIGKILL),
-        )
-    except OSError as error:
-        Failure(rank, "raised", describe(error)).write(failures)
-        return 1
-
+def _wait(child: subprocess.Popen[bytes], parent: int, meter: Meter | None) -> set[int]:
+    """Returns the signals that were passed on to the child."""
     passed_on: set[int] = set()
 
-    def pass_on(number: int, _: object) -> None:
+    def pass_on(number: int, _: object = None) -> None:
         passed_on.add(number)
         child.send_signal(number)
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, pass_on)
-    signal.signal(signal.SIGHUP, lambda *_: pass_on(signal.SIGKILL, None))
+    signal.signal(signal.SIGHUP, lambda *_: pass_on(signal.SIGKILL))
     while child.returncode is None:
+        if os.getppid() != parent:
+            pass_on(signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             child.wait(min(_POLL_S, meter.sample_if_due()) if meter else _POLL_S)
-        if os.getppid() != parent:
-            child.kill()
-            return 1
-    if child.returncode and -child.returncode not in passed_on:
-        Failure(rank, "exited", describe_exit(child.returncode)).write(failures)
+    return passed_on
+
+
+def _run_rank(launch: LaunchFile, rank: Rank, inherited: Mapping[str, str], parent: int) -> int:
+    environment = rank_environment(inherited, launch.env, is_inside())
+    meter = None
+    if launch.power and rank.local_index == 0:
+        meter = Meter(launch.power.command, environment, launch.power.folder / f"node_{rank.index}.txt")
+        meter.sample_if_due()
+    try:
+        # MPI reaches its launcher through a descriptor that the rank must inherit.
+        child = subprocess.Popen(
+            launch.argv, env=environment, close_fds=False, preexec_fn=follow_parent(signal.SIGKILL)
+        )
+    except OSError as error:
+        Failure(rank.index, "raised", describe(error)).write(launch.failures)
+        Failure(rank.index, "exited", "did not start").write(launch.failures)
+        return 1
+
+    passed_on = _wait(child, parent, meter)
+    status = child.returncode
+    if status and -status not in passed_on:
+        killed = status == -signal.SIGKILL
+        Failure(rank.index, "exited", describe_exit(status), out_of_memory=killed).write(launch.failures)
     if meter and signal.SIGKILL not in passed_on:
         meter.close()
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+    return status if status >= 0 else 128 - status
+
+
+def _run_instance_rank(path: Path, shared: SharedLaunchFile, place: Rank, parent: int) -> None:
+    """To its rank, the launch looks like one of its instance alone, on a node that others use too."""
+    instance, index = divmod(place.index, shared.ranks_per_instance)
+    launch = launch_file.read(shared.launch_of(path, instance))
+    assert isinstance(launch, LaunchFile)
+    inherited = {name: value for name, value in os.environ.items() if name not in RANK_VARIABLES}
+    inherited |= rank_variables(index, launch.shape.ranks, place.local_index)
+    inherited["LOCAL_WORLD_SIZE"] = str(shared.shape.ranks_per_node)
+    with open(launch.console, "ab") as console:
+        os.dup2(console.fileno(), sys.stdout.fileno())
+        os.dup2(console.fileno(), sys.stderr.fileno())
+    _run_rank(launch, Rank(index, launch.shape.ranks, place.local_index, place.launcher), inherited, parent)
+
+
+def main(path: Path) -> int:
+    # A hang-up ends the rank at once. Container runtimes pass it on, as they cannot pass on a kill.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    parent = os.getppid()
+    try:
+        launch = launch_file.read(path)
+        place = identify(os.environ, launch.shape.ranks, launch.shape.ranks_per_node)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return error.status
+    if isinstance(launch, LaunchFile):
+        return _run_rank(launch, place, os.environ, parent)
+    _run_instance_rank(path, launch, place, parent)
+    # A launcher that saw a failure would end the other instances.
+    return 0
 
 
 if __name__ == "__main__":

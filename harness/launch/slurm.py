@@ -1,60 +1,156 @@
-"""The batch script. It needs only Slurm and the container runtime on the host.
+"""What Slurm says of itself, and the resources to ask it for."""
 
-It starts one `harness run`, in the image if there is one, and runs srun whenever that asks for it on its
-standard output. So a batch job has the same orchestrator as any other campaign.
-"""
-
-import shlex
-from collections.abc import Sequence
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from fractalbench.harness.launch.commands import Launcher
-from fractalbench.reference.runtime.stop import EXIT_STATUS
+from fractalbench.harness.launch.launchers import Shape
+from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings, has_option
+from fractalbench.reference.runtime.errors import RunError, describe
 
-MAX_WARNING_S = 300
-MAX_REQUEUES = 200
+_PATIENCE_S = 120
+_GPU_OPTIONS = (
+    *("--gres", "-G", "--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"),
+    *("--ntasks-per-gpu", "--tres-per-task"),
+)
+_CPU_OPTIONS = ("-c", "--cpus-per-task", "--cpus-per-gpu", "--hint", "--threads-per-core")
+_CPU_VARIABLES = ("SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_HINT", "SLURM_THREADS_PER_CORE")
+# ASCII's separators of fields and records, since a script's path may hold blanks and line ends.
+_FIELD = "\x1f"
+_RECORD = "\x1e"
 
-_BODY = """
-set -u
-cd -- {directory} || exit 3
-work={work}
-harness=({harness})
-launch() {{
-{exports}    exec {rank} "$1"
-}}
 
-# Requests carry a word that no name or message can be mistaken for.
-relay=$SLURM_JOB_ID-$RANDOM$RANDOM
-requeue=no status=3
-rm -f -- "$work/stop"
-trap 'requeue=yes; : >"$work/stop"' USR1
-trap ': >"$work/stop"' TERM
+@dataclass(frozen=True)
+class QueueEntry:
+    """A job that has not ended."""
 
-exec 3< <(trap : TERM; "${{harness[@]}}" --relay "$relay" </dev/null; echo "$relay exit $?")
-while IFS= read -r line <&3 || (($? > 128)); do
-    job=$work/${{line##* }}
-    case $line in
-    "$relay start "*)
-        (
-            trap : TERM
-            launch "$job/launch.json" </dev/null >>"$job/console" 2>&1 &
-            echo $! >"$job/pid"
-            while kill -0 $! 2>/dev/null; do wait $!; done
-            wait $!
-            echo $? >"$job/status"
-        ) &
-        ;;
-    "$relay end "*) kill "$(<"$job/pid")" 2>/dev/null ;;
-    "$relay exit "*) status=${{line##* }} && break ;;
-    *) printf '%s\\n' "$line" ;;
-    esac
-done
+    id: str
+    name: str
+    state: str
+    reason: str
+    elapsed: str
+    start: str
+    """Expected, while the job is pending; N/A if Slurm cannot tell."""
+    script: Path
 
-if [[ $status = {stopped} && $requeue = yes ]] && ((${{SLURM_RESTART_COUNT:-0}} < {requeues})); then
-    scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"
-"""
+
+def ask(*argv: str, environment: Mapping[str, str] | None = None) -> str:
+    """What one of Slurm's commands prints. Raises RunError."""
+    # These variables hold a user's favourite filters and formats.
+    given = os.environ if environment is None else environment
+    plain = {name: value for name, value in given.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
+    try:
+        answer = subprocess.run(
+            argv, env=plain, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError(f"{argv[0]} gave no answer in {_PATIENCE_S} s") from None
+    except OSError as error:
+        raise RunError(describe(error)) from error
+    if answer.returncode:
+        raise RunError(f"{argv[0]} failed: {os.fsdecode(answer.stderr).strip()}")
+    return os.fsdecode(answer.stdout or answer.stderr)
+
+
+def clusters(batch: BatchSettings) -> list[str]:
+    """The option with which a job went to another cluster, for the commands that ask after it."""
+    named = re.findall(r"(?:^| )(?:-M ?|--clusters?[= ])(\S+)", " ".join(batch.options))
+    return [f"--clusters={name}" for name in named[-1:]]
+
+
+def queue(options: Sequence[str] = ()) -> list[QueueEntry]:
+    """This user's jobs."""
+    fields = _FIELD.join(("", "%A", "%j", "%T", "%r", "%M", "%S", "%o")) + _RECORD
+    text = ask("squeue", "--all", "--noheader", f"--user={os.getuid()}", f"--format={fields}", *options)
+    records = (record.split(_FIELD)[1:] for record in text.split(_RECORD)[:-1])
+    return [
+        QueueEntry(job, name, state, reason, elapsed, start, Path(script))
+        for job, name, state, reason, elapsed, start, script in records
+    ]
+
+
+def job_field(job: str, name: str, options: Sequence[str] = ()) -> str | None:
+    """The rest of the line after `NAME=`. None once Slurm has forgotten the job, minutes after its end."""
+    try:
+        text = ask("scontrol", *options, "show", "job", job)
+    except RunError:
+        return None
+    found = re.search(rf"(?:^|\s){name}=(.*)", text)
+    return found[1] if found else None
+
+
+@cache
+def _is_alive(job: str) -> bool:
+    try:
+        return any(entry.id == job for entry in queue())
+    except RunError:
+        return True  # srun will say what is wrong.
+
+
+def is_in_allocation() -> bool:
+    """A terminal multiplexer or a notebook keeps the variables of a job long after its end."""
+    return "SLURM_JOB_ID" in os.environ and _is_alive(os.environ["SLURM_JOB_ID"])
+
+
+def _may_offer(word: str, *question: str) -> bool:
+    """True also where Slurm cannot be asked, as inside the image."""
+    try:
+        return word in ask(*question)
+    except RunError:
+        return True
+
+
+def _gpus(batch: BatchSettings) -> list[str]:
+    """A Slurm that does not manage its nodes' GPUs refuses a job that asks for them, and hides none."""
+    partition = [f"--partition={batch.partition}"] if batch.partition else []
+    question = ("sinfo", "--all", "--noheader", "--format=%G", *partition, *clusters(batch))
+    return [f"--gres=gpu:{batch.gpus_per_node}"] if batch.gpus_per_node and _may_offer("gpu", *question) else []
+
+
+def job_resources(batch: BatchSettings) -> list[str]:
+    """`--exclusive` alone gives a job only the default memory, and its steps no GPUs."""
+    memory = [] if has_option(batch.options, "--mem", "--mem-per-cpu", "--mem-per-gpu") else ["--mem=0"]
+    gpus = [] if has_option(batch.options, *_GPU_OPTIONS) else _gpus(batch)
+    return ["--exclusive", *memory, *gpus]
+
+
+def step_gpus(settings: LauncherSettings, environment: Mapping[str, str]) -> list[str]:
+    """For a step in an allocation of the user's own, which may have asked for none."""
+    inherited = (f"SLURM_{option[2:].replace('-', '_').upper()}" for option in _GPU_OPTIONS)
+    if has_option(settings.options, *_GPU_OPTIONS) or any(name in environment for name in inherited):
+        return []
+    return _gpus(settings.batch)
+
+
+def step_cpus(settings: LauncherSettings, shape: Shape, environment: Mapping[str, str]) -> list[str]:
+    """An equal share of neighbouring cores for each rank, where Slurm's default may be a single one."""
+    # The shell of `srun --pty` is a step, for whose CPUs the next step would wait for ever.
+    options = ["--overlap"] if "SLURM_STEP_ID" in environment else []
+    site_chooses = (
+        has_option(settings.options, *_CPU_OPTIONS)
+        or any(name in environment for name in _CPU_VARIABLES)
+        or any(re.search("(map|mask)_(cpu|ldom)", word) for word in settings.options)
+    )
+    # Such as 72(x2),36.
+    counts = re.findall(r"(?:^|,)(\d+)", environment.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    if site_chooses or not counts:
+        return options
+    share = max(1, min(map(int, counts)) // shape.ranks_per_node)
+    share = min(share, int(environment.get("SLURM_CPUS_PER_TASK", share)))
+    # A wrapper is there to bind, and needs the whole node to choose from.
+    binding = "none" if settings.wrapper else "cores"
+    return [*options, f"--cpus-per-task={share}", f"--cpu-bind={binding}", "--distribution=block:block"]
+
+
+def image_mpi(settings: LauncherSettings) -> list[str]:
+    """The image's MPICH speaks PMI-2, whatever the site's default is."""
+    if has_option(settings.options, "--mpi"):
+        return []
+    return ["--mpi=pmi2" if _may_offer("pmi2", "srun", "--mpi=list") else "--mpi=none"]
 
 
 def seconds(time_limit: str) -> int:
@@ -63,40 +159,3 @@ def seconds(time_limit: str) -> int:
     parts = [int(part) for part in clock.split(":")]
     units = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
     return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
-
-
-def _directive(words: Sequence[str]) -> str:
-    """sbatch reads these itself: it knows quotes and backslashes, and expands nothing."""
-    plain = all(shlex.quote(word) == word for word in words)
-    escaped = ('"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"' for word in words)
-    return f"#SBATCH {' '.join(words if plain else escaped)}"
-
-
-def batch_script(
-    launcher: Launcher,
-    shape: tuple[int, int],
-    directory: Path,
-    work: Path,
-    harness: Sequence[str],
-    rank: Sequence[str],
-) -> str:
-    """`shape` is nodes and ranks on each. `rank` is the srun command, less the path of a launch file."""
-    batch = launcher.batch
-    warning = min(MAX_WARNING_S, seconds(batch.time_limit or "0") // 4) or MAX_WARNING_S
-    site = {"partition": batch.partition, "account": batch.account, "time": batch.time_limit}
-    options = [
-        *("--job-name=fractalbench", f"--nodes={shape[0]}", f"--ntasks-per-node={shape[1]}", "--exclusive"),
-        *("--requeue", "--open-mode=append", f"--signal=B:USR1@{warning}"),
-        *(f"--{name}={value}" for name, value in site.items() if value),
-    ]
-    # The site's own options come last, since sbatch lets a later one win.
-    directives = [*([option] for option in options), *([batch.options] if batch.options else [])]
-    return "\n".join(["#!/bin/bash", *map(_directive, directives)]) + _BODY.format(
-        directory=shlex.quote(str(directory)),
-        work=shlex.quote(str(work)),
-        harness=shlex.join(harness),
-        rank=shlex.join(rank),
-        exports="".join(f"    export {name}={shlex.quote(value)}\n" for name, value in launcher.env.items()),
-        stopped=EXIT_STATUS,
-        requeues=MAX_REQUEUES,
-    )

@@ -79,4 +79,4 @@ def test_among_thousands_of_waiting_ranks_the_one_behind_is_named():
         Failure(rank, "waiting", "made no progress", 9 - (rank == 4711), f"n{rank // 4}")
         for rank in range(6144)
     ]
-    assert diagnose(failures, 6144, []).startswith("rank 4711 on n1177 fell behind")
+    assert diagnose(failures, 6144, []).text.startswith("rank 4711 on n1177 fell behind")

@@ -1,0 +1,97 @@
+"""Launchers turn a command into a longer one, and users' words stay words."""
+
+import pytest
+
+from fractalbench.harness.launch import slurm
+from fractalbench.harness.launch.launchers import (
+    Flux,
+    Hydra,
+    Jsrun,
+    Mpiexec,
+    OpenMpi,
+    Shape,
+    Srun,
+    Template,
+    without_rank,
+)
+from fractalbench.harness.launch.preflight import site_warnings
+from fractalbench.harness.launch.processes import Processes
+from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings
+from fractalbench.harness.launch.site import Site
+from support.odd import ODD
+from support.product import wait_for
+
+STEP = "srun --nodes=2 --ntasks=8 --ntasks-per-node=4"
+FLUX_SHELL = "--setopt=cpu-affinity=per-task --setopt=exit-timeout=none"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected"),
+    [
+        (Mpiexec(), "mpiexec -n 8 -ppn 4"),
+        (Hydra(independent=True), "mpiexec -n 8 -ppn 4 -disable-auto-cleanup"),
+        (OpenMpi(), "mpiexec -n 8 --map-by ppr:4:node --bind-to none"),
+        (OpenMpi(("--map-by", "numa")), "mpiexec -n 8 --map-by numa"),
+        (Srun(("-c4",)), f"{STEP} --kill-on-bad-exit=1 --wait=0 -c4"),
+        (Srun(independent=True), f"{STEP} --kill-on-bad-exit=0 --no-kill --wait=0"),
+        (Flux(), f"flux run --nodes=2 --ntasks=8 --exclusive {FLUX_SHELL} --setopt=exit-on-error"),
+        (Flux(("-c4", "-g1"), independent=True), f"flux run --nodes=2 --ntasks=8 {FLUX_SHELL} -c4 -g1"),
+        (Jsrun(), "jsrun -n 8 -r 4"),
+        (Template(template=("flux", "-N{nodes}", "-n{ranks}", "{command}")), "flux -N2 -n8"),
+        (Template(template=("jsrun", "-r", "{ranks_per_node}")), "jsrun -r 4"),
+    ],
+)
+def test_launchers(launcher, expected):
+    (command,) = launcher.commands(Shape(2, 4), ODD)
+    assert list(command.argv) == expected.split() + ODD
+
+
+def test_ranks_do_not_inherit_the_harnesss_own_place():
+    inherited = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "PMI_RANK": "0", "SLURM_JOB_ID": "7"}
+    assert without_rank(inherited | {"SLURM_CPU_BIND_LIST": "0x1"}) == {"SLURM_JOB_ID": "7"}
+
+
+def test_flux_gets_the_two_interrupts_that_cancel_its_job(tmp_path):
+    (tmp_path / "flux").write_text(
+        "#!/bin/sh\ntrap 'echo once; trap \"echo cancelled; exit\" INT' INT\n"
+        "echo attached\nwhile :; do sleep 0.02; done\n"
+    )
+    (tmp_path / "flux").chmod(0o755)
+    commands = Template(template=(str(tmp_path / "flux"),)).commands(Shape(1, 1), [])
+    with Processes(commands, tmp_path / "output"):
+        wait_for((tmp_path / "output").read_text)
+    assert (tmp_path / "output").read_text().split() == ["attached", "once", "cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "environment", "expected"),
+    [
+        ({}, {}, "--cpus-per-task=9 --cpu-bind=cores --distribution=block:block"),
+        ({}, {"SLURM_CPUS_PER_TASK": "2"}, "--cpus-per-task=2 --cpu-bind=cores --distribution=block:block"),
+        ({"wrapper": ("bind",)}, {}, "--cpus-per-task=9 --cpu-bind=none --distribution=block:block"),
+        ({"options": ("-c4",)}, {"SLURM_STEP_ID": "0"}, "--overlap"),
+        ({"options": ("--cpu-bind=mask_cpu:1,2",)}, {}, ""),
+        ({}, {"SLURM_HINT": "nomultithread"}, ""),
+    ],
+)
+def test_a_step_shares_out_the_smallest_node_unless_the_site_does(settings, environment, expected):
+    environment = environment | {"SLURM_JOB_CPUS_PER_NODE": "72(x2),36"}
+    found = slurm.step_cpus(LauncherSettings("slurm", 1, **settings), Shape(3, 4), environment)
+    assert found == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (LauncherSettings("slurm", 1), "launcher.time_limit is not set"),
+        (LauncherSettings("slurm", 1, batch=BatchSettings(time_limit="5")), None),
+        (LauncherSettings("slurm", 1, batch=BatchSettings(options=("-t5",))), None),
+        (LauncherSettings("custom", 1, ("flux", "run", "-N", "{nodes}", "-n", "{ranks}")), "one core"),
+        (LauncherSettings("custom", 1, ("flux", "run", "-x", "-o", "exit-timeout=none")), None),
+        (LauncherSettings("flux", 1), None),
+    ],
+)
+def test_what_would_waste_an_allocation_is_said_beforehand(settings, expected, monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    warnings = list(site_warnings(Site(settings), 2, {}))
+    assert [expected in warning for warning in warnings] == ([True] if expected else [])
