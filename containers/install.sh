@@ -8,10 +8,12 @@ prefix=/opt/fractalbench
 # A site's proxy, certificates or local wheels, bound here for the build only.
 if [ -f /mnt/build.env ]; then . /mnt/build.env; fi
 
-# torch.compile needs a compiler and Python's headers when it runs.
+# torch.compile needs a compiler and Python's headers when it runs. Without the verbs library and its
+# providers, NCCL and RCCL fall back from InfiniBand or RoCE to TCP.
 export DEBIAN_FRONTEND=noninteractive
 apt-get update -qq
-apt-get install -y -qq --no-install-recommends ca-certificates g++ python3 python3-dev python3-venv
+apt-get install -y -qq --no-install-recommends \
+    ca-certificates g++ ibverbs-providers libibverbs1 python3 python3-dev python3-venv
 
 # Not in /tmp, which Apptainer shares with the host while it builds.
 work=/opt/fractalbench-build
@@ -22,6 +24,8 @@ for name in pyproject.toml constraints.txt README.md reference harness rules; do
 done
 python3 -m venv "$prefix"
 if [ "$torch_index" != default ]; then
+    # Debian 12's pip discards a wheel, such as typing_extensions, whose name the index spells in another way.
+    "$prefix/bin/pip" install --quiet 'pip>=23.3'
     "$prefix/bin/pip" install --quiet --index-url "$torch_index" "$(grep '^torch==' "$work/constraints.txt")"
 fi
 "$prefix/bin/pip" install --quiet --constraint "$work/constraints.txt" "$work[mpich]"

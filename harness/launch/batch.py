@@ -161,10 +161,14 @@ class BatchJob:
             try:
                 answer = slurm.ask("sbatch", "--parsable", str(self.path), environment=_outside_any_job())
             except RunError as error:
-                raise RunError(f"{error}\nThe script is {self.path}. Correct the launcher section.") from error
+                raise RunError(
+                    f"{error}\nThe script is {self.path}. Correct the launcher section."
+                ) from error
         # A site's submission filter may print before the answer, which is ID or ID;CLUSTER.
         queued = self._queued(answer.split()[-1].partition(";")[0])
-        console.say(f"{line}\nSubmitted batch job {queued.id}, {self.name}. Its output goes to {queued.output}")
+        console.say(
+            f"{line}\nSubmitted batch job {queued.id}, {self.name}. Its output goes to {queued.output}"
+        )
         return queued
 
 
@@ -227,7 +231,9 @@ def write_script(
     script: Path, site: Site, shape: tuple[int, int], argv: Sequence[str], reads: Sequence[Path] = ()
 ) -> None:
     """Superseded by `BatchJob`."""
-    _WRITTEN[script] = BatchJob(argv[0], Path(argv[1]), argv[2:], script.parent, site, Shape(*shape), reads, True)
+    _WRITTEN[script] = BatchJob(
+        argv[0], Path(argv[1]), argv[2:], script.parent, site, Shape(*shape), reads, True
+    )
 
 
 def submit(script: Path) -> None:

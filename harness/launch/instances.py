@@ -61,12 +61,18 @@ def _let_exit(processes: Processes | Relay) -> None:
 
 
 def launch_together(
-    tasks: Sequence[Task], folder: Path, site: Site, shape: Shape, observer: Observer, stop: StopRequest, watch: Callable[[], object] | None = None
+    tasks: Sequence[Task],
+    folder: Path,
+    site: Site,
+    shape: Shape,
+    observer: Observer,
+    stop: StopRequest,
+    watch: Callable[[], object] | None = None,
 ) -> list[Outcome | RunError]:
     """Task N gets the Nth equal run of the ranks. `folder` is for the files of the launch itself.
 
-    The observer hears each task's progress, and then `{"ended": True}`. `watch` is called after each look at all of
-    them. No process is left at the end.
+    The observer hears each task's progress, and then `{"ended": True}`. `watch` is called after each look
+    at all of them. No process is left at the end.
     """
     launch_file = folder.absolute() / "launch.json"
     output = folder.absolute() / "launcher.txt"

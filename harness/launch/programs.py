@@ -46,7 +46,7 @@ def find_mpiexec(settings: LauncherSettings) -> Mpiexec:
 
 @cache
 def release_conflict(container: Container) -> str | None:
-    """None also if the image cannot be started here. Its ranks then make the comparison, from release 1.1 on."""
+    """None also if the image cannot be started here. Its shims then compare, unless they are of 1.0."""
     if is_inside():
         return None
     bare = type(container)(container.image, options=container.options)

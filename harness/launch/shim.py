@@ -28,7 +28,9 @@ _POLL_S = 0.5
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "PATH")
 
 
-def rank_environment(inherited: Mapping[str, str], given: Mapping[str, str], in_image: bool) -> dict[str, str]:
+def rank_environment(
+    inherited: Mapping[str, str], given: Mapping[str, str], in_image: bool
+) -> dict[str, str]:
     """An image's own search paths stay behind the site's, since the runtime puts the GPU driver there."""
     environment = {**inherited, **given}
     for name in _SEARCH_PATHS if in_image else ():

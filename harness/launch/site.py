@@ -69,7 +69,10 @@ class Site:
         if settings.kind == "mpi":
             return replace(programs.find_mpiexec(settings), independent=independent)
         if settings.kind == "slurm":
-            resources = [*slurm.step_cpus(settings, shape, os.environ), *slurm.step_gpus(settings, os.environ)]
+            resources = [
+                *slurm.step_cpus(settings, shape, os.environ),
+                *slurm.step_gpus(settings, os.environ),
+            ]
             return Srun((*resources, *self.srun_options()), independent)
         if settings.kind == "flux":
             return Flux(settings.options, independent)

@@ -108,7 +108,9 @@ def _gpus(batch: BatchSettings) -> list[str]:
     """A Slurm that does not manage its nodes' GPUs refuses a job that asks for them, and hides none."""
     partition = [f"--partition={batch.partition}"] if batch.partition else []
     question = ("sinfo", "--all", "--noheader", "--format=%G", *partition, *clusters(batch))
-    return [f"--gres=gpu:{batch.gpus_per_node}"] if batch.gpus_per_node and _may_offer("gpu", *question) else []
+    return (
+        [f"--gres=gpu:{batch.gpus_per_node}"] if batch.gpus_per_node and _may_offer("gpu", *question) else []
+    )
 
 
 def job_resources(batch: BatchSettings) -> list[str]:

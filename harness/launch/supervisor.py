@@ -18,7 +18,11 @@ _WATCH_S = 1.0
 
 
 def _follow(
-    task: Task, processes: Processes | Relay, listener: Listener, stop: StopRequest, watch: Callable[[], object]
+    task: Task,
+    processes: Processes | Relay,
+    listener: Listener,
+    stop: StopRequest,
+    watch: Callable[[], object],
 ) -> Outcome:
     monitor = JobMonitor(task)
     patience = Patience()

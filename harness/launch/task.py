@@ -41,7 +41,9 @@ class Task:
         self.console.parent.mkdir(parents=True, exist_ok=True)
         job_file = self.job.work_dir / "job.json"
         self.job.write(job_file)
-        module = "fractalbench.reference" if self.action in _REFERENCE_ACTIONS else "fractalbench.harness.jobs"
+        module = (
+            "fractalbench.reference" if self.action in _REFERENCE_ACTIONS else "fractalbench.harness.jobs"
+        )
         LaunchFile(
             argv=[*(self.program or site.module(module)), self.action, str(job_file)],
             env=site.environment() | dict(self.env),

@@ -12,13 +12,16 @@ from support.product import logged, processes_in, run
 
 
 @pytest.mark.parametrize(
-    ("output", "expected"), [("250\n", 250), ("70.5 W\n 29.5 W\r\n", 100), ("3 Watts", 3), ("437 W 1700000000123456 us", 437)]
+    ("output", "expected"),
+    [("250\n", 250), ("70.5 W\n 29.5 W\r\n", 100), ("3 Watts", 3), ("437 W 1700000000123456 us", 437)],
 )
 def test_the_lines_are_added_up(output, expected):
     assert meter.watts(output) == expected
 
 
-@pytest.mark.parametrize("output", ["", "[N/A]", "100\n[N/A]", "-5", "1,5", "2 kW", "437 J 1700000000123456 us", "nan"])
+@pytest.mark.parametrize(
+    "output", ["", "[N/A]", "100\n[N/A]", "-5", "1,5", "2 kW", "437 J 1700000000123456 us", "nan"]
+)
 def test_anything_else_is_no_reading(output):
     with pytest.raises(ValueError, match="not a number of watts"):
         meter.watts(output)
