@@ -15,6 +15,8 @@ RANK_VARIABLES = frozenset(
 )
 # Any other signal ends only `flux run` itself, and leaves its job running.
 _FLUX_CANCEL = (signal.SIGINT, signal.SIGINT)
+# Whatever its options, MPICH's mpiexec ends all ranks when a signal kills a child of its own.
+_HIDE_DEATH = ("sh", "-c", '"$@"; exit 0', "sh")
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,9 @@ class Mpiexec(Launcher):
     program: str = "mpiexec"
 
     def argv(self, shape: Shape, rank_argv: Sequence[str]) -> list[str]:
-        return [self.program, "-n", str(shape.ranks), *self._defaults(shape), *self.options, *rank_argv]
+        options = [*self._defaults(shape), *self.options]
+        shield = _HIDE_DEATH if self.independent else ()
+        return [self.program, "-n", str(shape.ranks), *options, *shield, *rank_argv]
 
     def _defaults(self, shape: Shape) -> list[str]:
         return ["-ppn", str(shape.ranks_per_node)] if self._needs_mapping(shape) else []
@@ -178,11 +182,12 @@ class Template(Launcher):
     template: tuple[str, ...] = ()
 
     def argv(self, shape: Shape, rank_argv: Sequence[str]) -> list[str]:
+        shield = _HIDE_DEATH if self.independent else ()
         argv: list[str] = []
         for word in self.template if "{command}" in self.template else (*self.template, "{command}"):
             for name in ("ranks", "nodes", "ranks_per_node"):
                 word = word.replace(f"{{{name}}}", str(getattr(shape, name)))
-            argv += rank_argv if word == "{command}" else [word]
+            argv += [*shield, *rank_argv] if word == "{command}" else [word]
         return argv
 
     @property

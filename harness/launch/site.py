@@ -77,7 +77,7 @@ class Site:
         if settings.kind == "flux":
             return Flux(settings.options, independent)
         if settings.kind == "custom":
-            return Template(template=settings.command)
+            return Template(independent=independent, template=settings.command)
         return Local()
 
     def processes(

@@ -1,5 +1,7 @@
 """Launchers turn a command into a longer one, and users' words stay words."""
 
+import shlex
+
 import pytest
 
 from fractalbench.harness.launch import slurm
@@ -29,7 +31,7 @@ FLUX_SHELL = "--setopt=cpu-affinity=per-task --setopt=exit-timeout=none"
     ("launcher", "expected"),
     [
         (Mpiexec(), "mpiexec -n 8 -ppn 4"),
-        (Hydra(independent=True), "mpiexec -n 8 -ppn 4 -disable-auto-cleanup"),
+        (Hydra(independent=True), """mpiexec -n 8 -ppn 4 -disable-auto-cleanup sh -c '"$@"; exit 0' sh"""),
         (OpenMpi(), "mpiexec -n 8 --map-by ppr:4:node --bind-to none"),
         (OpenMpi(("--map-by", "numa")), "mpiexec -n 8 --map-by numa"),
         (Srun(("-c4",)), f"{STEP} --kill-on-bad-exit=1 --wait=0 -c4"),
@@ -43,7 +45,7 @@ FLUX_SHELL = "--setopt=cpu-affinity=per-task --setopt=exit-timeout=none"
 )
 def test_launchers(launcher, expected):
     (command,) = launcher.commands(Shape(2, 4), ODD)
-    assert list(command.argv) == expected.split() + ODD
+    assert list(command.argv) == shlex.split(expected) + ODD
 
 
 def test_ranks_do_not_inherit_the_harnesss_own_place():
