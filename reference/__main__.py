@@ -1,6 +1,7 @@
 """The job protocol: `python -m fractalbench.reference generate|train|evaluate JOB.json`, once a rank."""
 
 import argparse
+import inspect
 import os
 import sys
 import traceback
@@ -8,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fractalbench.reference.job import Job, Outcome
-from fractalbench.reference.runtime import caches, stop
-from fractalbench.reference.runtime.errors import BenchmarkError, describe
+from fractalbench.reference.runtime import caches, compilers, cores, stop
+from fractalbench.reference.runtime.errors import BenchmarkError, InputError, describe
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank, identify
 from fractalbench.reference.runtime.watchdog import Watchdog
@@ -35,10 +36,13 @@ def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Pro
 
 
 def run(action: str, job: Job, rank: Rank, watchdog: Watchdog, perform: Performer) -> int:
-    job.work.failures.mkdir(parents=True, exist_ok=True)
     if rank.index == 0:
+        job.work.failures.mkdir(parents=True, exist_ok=True)
         job.work.outcome.unlink(missing_ok=True)
+    # These three must come before the action imports torch.
+    cores.affinity()
     caches.redirect()
+    compilers.forget_missing()
     progress = Progress(job.work.progress if rank.index == 0 else None)
     progress.advance("starting")
     outcome = perform(action, job, rank, watchdog, progress)
@@ -50,12 +54,22 @@ def run(action: str, job: Job, rank: Rank, watchdog: Watchdog, perform: Performe
     return {"success": 0, "failed": 1, "stopped": stop.EXIT_STATUS}[outcome.status]
 
 
+def _require_own_modules() -> None:
+    """A copy of this folder still imports the installed reference, so edits to it would silently not run."""
+    if not Path(inspect.getfile(Job)).parent.samefile(Path(__file__).parent):
+        raise InputError(
+            "this is a copy of the reference, but its imports would run the installed one. "
+            "Make the copy with `harness fork DIR`."
+        )
+
+
 def main(actions: Sequence[str] = ("generate", "train", "evaluate"), perform: Performer = perform) -> int:
     parser = argparse.ArgumentParser(prog="python -m fractalbench.reference", description=__doc__)
     parser.add_argument("action", choices=actions)
     parser.add_argument("job", type=Path)
     arguments = parser.parse_args()
     try:
+        _require_own_modules()
         job = Job.read(arguments.job)
         rank = identify(os.environ, job.ranks, job.ranks_per_node)
     except BenchmarkError as error:
@@ -70,7 +84,7 @@ def main(actions: Sequence[str] = ("generate", "train", "evaluate"), perform: Pe
             if not isinstance(error, BenchmarkError | OSError):
                 traceback.print_exc()
             print(f"rank {rank.index}: {describe(error)}", file=sys.stderr, flush=True)
-            # An orderly exit would wait for ranks that are gone, in MPI_Finalize or in NCCL.
+            # An orderly exit would wait for ranks that are gone, in NCCL or gloo.
             os._exit(error.status if isinstance(error, BenchmarkError) else BenchmarkError.status)
 
 

@@ -50,6 +50,16 @@ class Job:
     def work(self) -> WorkFolder:
         return WorkFolder(self.work_dir)
 
+    @property
+    def is_scored(self) -> bool:
+        """Whether the run is one of a campaign, which deletes its checkpoints when it ends."""
+        return "campaign" in self.log_header
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether the run is one of many that train at once, in a throughput measurement."""
+        return "throughput" in self.log_header
+
     def alone(self) -> Self:
         """The same job for a single rank."""
         settings = replace(self.settings, dc_num_shards=(1, 1, 1), local_batch_size=self.global_batch_size)
@@ -72,10 +82,11 @@ class Job:
             raise InputError("\n".join(f"{path}: {error.json_path}: {error.message}" for error in errors))
 
         del content["format_version"]
-        folder, values = path.absolute().parent, content["settings"]
-        values["dc_num_shards"] = (*values["dc_num_shards"], 1, 1)[:3]
-        paths = {name: folder / content[name] for name in _PATHS}
-        job = cls(**content | paths | {"settings": Settings(**values)})
+        # Axes that the list leaves out are not cut.
+        shards = (*content["settings"]["dc_num_shards"], 1, 1)[:3]
+        settings = Settings(**content["settings"] | {"dc_num_shards": shards})
+        paths = {name: path.absolute().parent / content[name] for name in _PATHS}
+        job = cls(**content | paths | {"settings": settings})
         if conflicts := [*job.settings.conflicts(), *layout_conflicts(job.settings, job.ranks)]:
             raise InputError("\n".join(f"{path}: {conflict.message}" for conflict in conflicts))
         if job.global_batch_size > job.settings.local_batch_size * job.layout.replicas:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +83,11 @@ class VolumeRecord:
     label_counts: tuple[int, ...]
     files: dict[str, FileRecord]
 
+    @classmethod
+    def from_json(cls, content: dict[str, Any], forms: Iterable[str]) -> Self:
+        files = {form: FileRecord(**content["files"][form]) for form in forms}
+        return cls(tuple(content["label_counts"]), files)
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -120,17 +126,11 @@ class Manifest:
                     "Move that data set away or choose another dataset_dir."
                 )
             manifest = cls(
-                DataSettings(**content["settings"]),
-                tuple(tuple(colour) for colour in content["palette"]),
-                tuple(content["training"]),
-                tuple(content["validation"]),
-                tuple(
-                    VolumeRecord(
-                        tuple(volume["label_counts"]),
-                        {form: FileRecord(**volume["files"][form]) for form in folder.forms},
-                    )
-                    for volume in content["volumes"]
-                ),
+                settings=DataSettings(**content["settings"]),
+                palette=tuple(tuple(colour) for colour in content["palette"]),
+                training=tuple(content["training"]),
+                validation=tuple(content["validation"]),
+                volumes=tuple(VolumeRecord.from_json(volume, folder.forms) for volume in content["volumes"]),
             )
             if manifest.digest != content["digest"]:
                 raise ValueError("its content does not match its digest")

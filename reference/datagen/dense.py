@@ -5,6 +5,7 @@ One copy serves every sharding: a rank reads the bricks that its box touches, ne
 
 import io
 import itertools
+import math
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -32,44 +33,86 @@ def _brick_type(edge: int) -> np.dtype[Any]:
     return np.dtype([("image", "<f4", (*cube, 3)), ("mask", "|u1", cube)])
 
 
-def _header(edge: int) -> bytes:
+def _header(edge: int, shape: tuple[int, ...]) -> bytes:
     """Written here because the padding of NumPy's own header depends on its version."""
-    brick, count = brick_edge(edge), edge // brick_edge(edge)
-    fields = [("image", "<f4", (brick, brick, brick, 3)), ("mask", "|u1", (brick, brick, brick))]
-    text = str({"descr": fields, "fortran_order": False, "shape": (count,) * 3})
-    length = _HEADER_BYTES - 10
+    cube = (brick_edge(edge),) * 3
+    fields = [("image", "<f4", (*cube, 3)), ("mask", "|u1", cube)]
+    text = str({"descr": fields, "fortran_order": False, "shape": shape})
+    length = _HEADER_BYTES - 10  # After the magic string, the version and the length itself.
     return b"\x93NUMPY\x01\x00" + length.to_bytes(2, "little") + text.ljust(length - 1).encode() + b"\n"
+
+
+def _bricks_of(edge: int, box: Box) -> Box:
+    """The layers, rows and columns of bricks that a box of voxels touches."""
+    brick = brick_edge(edge)
+    return tuple(range(axis.start // brick, math.ceil(axis.stop / brick)) for axis in box)
+
+
+def _all_bricks(edge: int) -> Box:
+    return (range(edge // brick_edge(edge)),) * 3
+
+
+def _offset(edge: int, stored: Box, position: tuple[int, int, int]) -> int:
+    """Where a brick lies in a file that holds the `stored` ones."""
+    index = 0
+    for axis, coordinate in zip(stored, position, strict=True):
+        index = index * len(axis) + coordinate - axis.start
+    return _HEADER_BYTES + index * _brick_type(edge).itemsize
 
 
 def chunks(volume: SparseVolume, colours: Image) -> Iterator[memoryview]:
     """The bytes of the file, a row of bricks at a time. Each chunk is valid until the next."""
     brick = brick_edge(volume.edge)
     row = np.zeros(volume.edge // brick, _brick_type(volume.edge))
-    yield memoryview(_header(volume.edge))
+    yield memoryview(_header(volume.edge, (len(row),) * 3))
     for depth, height in itertools.product(range(0, volume.edge, brick), repeat=2):
         d, h, w, labels = volume.rows(range(depth, depth + brick), range(height, height + brick))
-        where = (w // brick, d, h, w % brick)
-        row["image"][where], row["mask"][where] = colours[labels], labels
+        occupied = (w // brick, d, h, w % brick)
+        row["image"][occupied] = colours[labels]
+        row["mask"][occupied] = labels
         yield row.view(np.uint8).data
-        row["image"][where], row["mask"][where] = 0, 0
+        row["image"][occupied] = 0
+        row["mask"][occupied] = 0
 
 
-def read_box(path: Path, edge: int, box: Box, image: Image, mask: Labels) -> int:
-    """Fill a (D, H, W, 3) image and a (D, H, W) mask with a box. Returns the bytes read."""
-    brick, count, kind = brick_edge(edge), edge // brick_edge(edge), _brick_type(edge)
-    layers, rows, columns = (range(axis.start // brick, -(-axis.stop // brick)) for axis in box)
-    layer_bytes = len(rows) * len(columns) * kind.itemsize
-    buffer = np.empty((max(1, _SLAB_BYTES // layer_bytes), len(rows), len(columns)), kind)
+def block_size(edge: int, box: Box) -> int:
+    """The bytes of a block's file: one of the same form as a volume's, with only the bricks of a box."""
+    return _HEADER_BYTES + math.prod(map(len, _bricks_of(edge, box))) * _brick_type(edge).itemsize
+
+
+def block_chunks(path: Path, edge: int, box: Box) -> Iterator[memoryview]:
+    """The bytes of a block's file, cut from a volume's. Each chunk is valid until the next."""
+    layers, rows, columns = _bricks_of(edge, box)
+    yield memoryview(_header(edge, (len(layers), len(rows), len(columns))))
+    buffer = np.empty(len(columns), _brick_type(edge)).view(np.uint8).data
     with open(path, "rb", buffering=0) as file:
-        for layer in layers[:: len(buffer)]:
-            slab = buffer[: layers.stop - layer]
-            # Whole rows follow each other in the file, and so do whole layers.
-            apart = 2 if len(columns) < count else 1 if len(rows) < count else 0
-            for place in np.ndindex(slab.shape[:apart]):
-                d, h = (*place, 0, 0)[:2]
-                offset = (((layer + d) * count + rows.start + h) * count + columns.start) * kind.itemsize
-                _read_exactly(file, _HEADER_BYTES + offset, slab[place].reshape(-1).view(np.uint8).data)
-            corner = (layer * brick, rows.start * brick, columns.start * brick)
+        for layer, row in itertools.product(layers, rows):
+            _read_exactly(file, _offset(edge, _all_bricks(edge), (layer, row, columns.start)), buffer)
+            yield buffer
+
+
+def read_box(path: Path, edge: int, box: Box, image: Image, mask: Labels, *, is_block: bool = False) -> int:
+    """Fills a (D, H, W, 3) image and a (D, H, W) mask with a box. Returns the bytes read.
+
+    The file is a whole volume's, or with `is_block` that of this box's block.
+    """
+    brick = brick_edge(edge)
+    wanted = _bricks_of(edge, box)
+    stored = wanted if is_block else _all_bricks(edge)
+    layers, rows, columns = wanted
+    layer_bytes = len(rows) * len(columns) * _brick_type(edge).itemsize
+    # A slab is as many layers of bricks as stay in the processor's cache.
+    buffer = np.empty((max(1, _SLAB_BYTES // layer_bytes), len(rows), len(columns)), _brick_type(edge))
+    # Whole rows follow each other in the file, and so do whole layers. Other axes need a read for each entry.
+    separate_axes = 2 if columns != stored[2] else 1 if rows != stored[1] else 0
+    with open(path, "rb", buffering=0) as file:
+        for first_layer in layers[:: len(buffer)]:
+            slab = buffer[: layers.stop - first_layer]
+            for index in np.ndindex(slab.shape[:separate_axes]):
+                layer, row = (*index, 0, 0)[:2]
+                offset = _offset(edge, stored, (first_layer + layer, rows.start + row, columns.start))
+                _read_exactly(file, offset, slab[index].reshape(-1).view(np.uint8).data)
+            corner = (first_layer * brick, rows.start * brick, columns.start * brick)
             _copy_slab(slab["image"], corner, box, image)
             _copy_slab(slab["mask"], corner, box, mask)
     return len(layers) * layer_bytes
@@ -86,11 +129,14 @@ def _read_exactly(file: io.FileIO, offset: int, buffer: memoryview) -> None:
 def _copy_slab(bricks: NDArray[Any], corner: tuple[int, ...], box: Box, out: NDArray[Any]) -> None:
     """Copy what lies in the box of (layers, rows, columns, b, b, b, ...) bricks that start at `corner`."""
     shape = tuple(count * bricks.shape[3] for count in bricks.shape[:3])
-    source, target = [], []
+    source = []
+    target = []
     for start, size, axis in zip(corner, shape, box, strict=True):
-        low, high = max(start, axis.start), min(start + size, axis.stop)
+        low = max(start, axis.start)
+        high = min(start + size, axis.stop)
         source.append(slice(low - start, high - start))
         target.append(slice(low - axis.start, high - axis.start))
+    # Each axis of bricks goes beside the same axis within a brick.
     voxels = bricks.transpose(0, 3, 1, 4, 2, 5, *range(6, bricks.ndim))
     part = out[tuple(target)]
     if part.shape[:3] == shape:

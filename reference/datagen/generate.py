@@ -1,14 +1,15 @@
 """The `generate` job: check the files of a data set, and make those that are missing or wrong.
 
 There is no lock. Every writer makes the same bytes and renames whole files into place, so jobs that overlap
-or are killed cannot harm each other.
+or are killed cannot harm each other. A whole data set is only read, and may be on a read-only file system.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 from fractalbench.reference.datagen import dense, sparse, volumes
 from fractalbench.reference.job import Job, Outcome
@@ -27,23 +28,33 @@ from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.team import Team
 from fractalbench.reference.runtime.watchdog import Watchdog
 
-# Ranks exchange results and failures after this many volumes a thread.
-_ROUND = 4
 _NAMED_REPAIRS = 10
+_CHUNK_BYTES = 1 << 22
 
 Chunk = bytes | memoryview
 
 
 @dataclass(frozen=True)
 class _Result:
+    """What became of one volume."""
+
     number: int
     record: VolumeRecord
-    written: tuple[Path, ...]
+    written: tuple[str, ...]
+    """The forms whose files had to be made."""
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], forms: Iterable[str]) -> Self:
+        return cls(
+            content["number"], VolumeRecord.from_json(content["record"], forms), tuple(content["written"])
+        )
 
 
 class _Builder:
     def __init__(self, folder: DataFolder, known: Manifest | None, pulse: Callable[[], None]) -> None:
-        self._folder, self._known, self._pulse = folder, known, pulse
+        self._folder = folder
+        self._known = known
+        self._pulse = pulse
         self._recipe = volumes.Recipe.of(folder.settings)
         self._colours = sparse.colours(volumes.palette(folder.settings))
 
@@ -59,18 +70,21 @@ class _Builder:
             "sparse": volume.chunks,
             "dense": partial(dense.chunks, volume, self._colours),
         }
-        files, written = {}, []
+        files = {}
+        written = []
         for form, path in paths.items():
             record = found[form]
             if record is None or record != self._measure(form, sources[form]()):
                 record = self._write(form, path, sources[form]())
-                written.append(path)
+                written.append(form)
             files[form] = record
         counts = volume.label_counts(self._folder.settings.classes)
         return _Result(number, VolumeRecord(counts, files), tuple(written))
 
     def _measure(self, form: str, chunks: Iterable[Chunk], sink: Callable[[Chunk], int] = len) -> FileRecord:
-        checksum, size = checksum_for(form), 0
+        """`sink` takes each chunk and returns its length."""
+        checksum = checksum_for(form)
+        size = 0
         for chunk in chunks:
             checksum.update(chunk)
             size += sink(chunk)
@@ -80,7 +94,7 @@ class _Builder:
     def _measure_file(self, form: str, path: Path) -> FileRecord | None:
         try:
             with open(path, "rb") as file:
-                return self._measure(form, iter(partial(file.read, 1 << 22), b""))
+                return self._measure(form, iter(partial(file.read, _CHUNK_BYTES), b""))
         except FileNotFoundError:
             return None
 
@@ -93,23 +107,48 @@ class _Builder:
         return record
 
 
-def _prepare(folder: DataFolder, progress: Progress) -> Manifest | None:
-    """Make the folders, and return the manifest if there is one to check the files against."""
-    known = None
+def _known_manifest(folder: DataFolder, progress: Progress) -> Manifest | None:
+    """The manifest, if there is one to check the files against."""
     try:
-        known = Manifest.read(folder)
+        return Manifest.read(folder)
     except FileNotFoundError:
-        pass
+        return None
     except DamagedManifestError as error:
         progress.note(f"{error}; rebuilding it")
-    for path in (folder.path, *(folder.path / form for form in folder.forms)):
-        path.mkdir(parents=True, exist_ok=True)
-        atomic.remove_abandoned(path)
-    return known
+        return None
+
+
+def volumes_of(rank: int, ranks: int, total: int) -> list[int]:
+    """With more ranks than volumes, those that get one are evenly spaced, which spreads them over nodes."""
+    return [number for number in range(total) if number * ranks // total == rank]
+
+
+def _ensure_volumes(
+    job: Job, numbers: list[int], known: Manifest | None, watchdog: Watchdog, progress: Progress
+) -> list[_Result]:
+    folder = job.data
+    for form in folder.forms:
+        (folder.path / form).mkdir(parents=True, exist_ok=True)
+    builder = _Builder(folder, known, watchdog.pulse)
+    watchdog.start_up_is_over()
+
+    total = job.settings.volumes
+    results = []
+    pool = ThreadPoolExecutor(cores.even_share(job.ranks_per_node), thread_name_prefix="generator")
+    try:
+        for result in pool.map(builder.ensure, numbers):
+            results.append(result)
+            # Rank 0's progress stands for that of all ranks.
+            done = total * len(results) // len(numbers)
+            progress.advance("checking volumes" if known else "making volumes", done, total)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return results
 
 
 def _finish(job: Job, known: Manifest | None, results: list[_Result], progress: Progress) -> Outcome:
-    folder, settings = job.data, job.settings.data
+    folder = job.data
+    settings = job.settings.data
     records = tuple(result.record for result in sorted(results, key=lambda result: result.number))
     manifest = Manifest(settings, volumes.palette(settings), *volumes.split(settings), records)
     if job.dataset_digest not in (None, manifest.digest):
@@ -118,7 +157,7 @@ def _finish(job: Job, known: Manifest | None, results: list[_Result], progress: 
             f"{job.dataset_digest}. Delete that folder and run again; if the digest is still wrong, "
             "this installation or machine computes wrongly."
         )
-    written = sorted(path for result in results for path in result.written)
+    written = sorted(folder.volume(form, result.number) for result in results for form in result.written)
     if known:
         for path in written[:_NAMED_REPAIRS]:
             progress.note(f"{path} was missing or damaged; rebuilt")
@@ -132,34 +171,21 @@ def _finish(job: Job, known: Manifest | None, results: list[_Result], progress: 
 
 
 def generate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
-    team = Team.join(rank, watchdog, progress)
-    if team is None:
+    """Each volume is one rank's to check and make. Rank 0 then writes the manifest."""
+    folder = job.data
+    total = job.settings.volumes
+    numbers = volumes_of(rank.index, rank.size, total)
+    known = _known_manifest(folder, progress) if numbers else None
+    if rank.index == 0:
+        for path in (folder.path, *(folder.path / form for form in folder.forms)):
+            atomic.remove_abandoned(path)
+
+    def ensure_own_volumes() -> list[dict[str, Any]]:
+        return [asdict(result) for result in _ensure_volumes(job, numbers, known, watchdog, progress)]
+
+    team = Team(job.work, rank, watchdog, progress)
+    reports = team.run(ensure_own_volumes if numbers else None, parts=min(rank.size, total))
+    if reports is None:
         return None
-    folder, total = job.data, job.settings.volumes
-    placements = team.each(cores.Placement.here)
-    team.first(lambda: atomic.write_json(job.work.hosts, [placement.host for placement in placements]))
-    # The same on all ranks, since it sets the number of rounds.
-    threads = min(team.each(lambda: cores.share(placements, team.index)))
-    known = team.first(lambda: _prepare(folder, progress))
-    builder = team.everywhere(lambda: _Builder(folder, known, watchdog.pulse))
-    watchdog.start_up_is_over()
-
-    results: list[_Result] = []
-    stage, step = "checking volumes" if known else "making volumes", team.size * threads * _ROUND
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="generator")
-
-    def take_part(numbers: range) -> list[_Result]:
-        done = []
-        for result in pool.map(builder.ensure, numbers[team.index :: team.size]):
-            done.append(result)
-            progress.advance(stage, min(numbers.start + len(done) * team.size, numbers.stop), total)
-        return done
-
-    try:
-        for start in range(0, total, step):
-            for part in team.each(partial(take_part, range(start, min(start + step, total)))):
-                results += part
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    progress.advance(stage, total, total)
-    return team.first(lambda: _finish(job, known, results, progress))
+    results = [_Result.from_json(content, folder.forms) for report in reports for content in report]
+    return _finish(job, known, results, progress)

@@ -8,9 +8,38 @@ import torch
 
 from fractalbench.reference.runtime import machine
 from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.ranks import ACCELERATOR_REQUIRED
 from fractalbench.reference.settings import Settings
 
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# The oldest NVIDIA driver for each major release of CUDA, from the toolkit's release notes.
+_OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
+
+
+def _what_pytorch_needs() -> str:
+    if torch.version.hip:
+        return (
+            f"This build is for ROCm {torch.version.hip}, and needs the amdgpu driver and access to /dev/kfd."
+        )
+    if torch.version.cuda:
+        oldest = _OLDEST_DRIVER.get(torch.version.cuda.partition(".")[0])
+        driver = f"NVIDIA's driver {oldest} or later" if oldest else "an NVIDIA driver that supports it"
+        return (
+            f"This build is for CUDA {torch.version.cuda}, and needs {driver}; nvidia-smi shows the node's."
+        )
+    if torch.version.xpu:
+        return "This build is for Intel's GPUs, and needs their Level Zero driver."
+    return (
+        "This build is for CPUs only. Install one for the accelerator; "
+        f"one for CUDA 13 needs NVIDIA's driver {_OLDEST_DRIVER['13']} or later."
+    )
+
+
+def _no_accelerator(expectation: str) -> RunError:
+    return RunError(
+        f"{expectation}, but PyTorch {torch.__version__} finds none. {_what_pytorch_needs()} "
+        "Check that, and that the launcher and the container pass the devices on, or set device: cpu."
+    )
 
 
 def bind_device(wanted: str, local_rank: int) -> torch.device:
@@ -29,10 +58,9 @@ def bind_device(wanted: str, local_rank: int) -> torch.device:
             module.set_device(index)
             return torch.device(kind, index)
     if wanted not in ("auto", "cpu"):
-        raise RunError(
-            f"device {wanted} was asked for, but PyTorch {torch.__version__} finds none. "
-            "Check the driver and the PyTorch build, or set device: cpu."
-        )
+        raise _no_accelerator(f"device {wanted} was asked for")
+    if wanted == "auto" and os.environ.get(ACCELERATOR_REQUIRED) == "1":
+        raise _no_accelerator("the system declares accelerators")
     return torch.device("cpu")
 
 
@@ -44,10 +72,29 @@ def choose_precision(wanted: str, device: torch.device) -> str:
     return wanted
 
 
+def is_emulated(precision: str, device: torch.device) -> bool:
+    """Whether the device lacks instructions for a 16-bit precision, which is then far slower than fp32."""
+    if precision not in AUTOCAST:
+        return False
+    if device.type == "cuda":
+        return precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu":
+        return False
+    if precision == "fp16":
+        return not torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    # oneDNN accepts bf16 on every processor with AVX-512, and converts it on those that lack the extension.
+    converts = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
+    return converts or not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def configure_kernels(settings: Settings, precision: str, device: torch.device) -> None:
+    if torch.version.hip:
+        # Without this, PyTorch on ROCm converts channels-last tensors for every convolution.
+        os.environ.setdefault("PYTORCH_MIOPEN_SUGGEST_NHWC", "1")
     if device.type == "cuda":
         # cuDNN uses tf32 unless told not to, which would make a log's "fp32" untrue.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = precision == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.benchmark = not settings.more_determinism
     elif device.type == "xpu":
         torch.backends.mkldnn.allow_tf32 = precision == "tf32"  # type: ignore[assignment]

@@ -19,6 +19,14 @@ class PeerError(RunError):
     """This rank stops because another one failed."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Without importing torch, which not every job loads."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    # PyTorch has a class for an accelerator's memory only. On the CPU there is nothing but the message.
+    return isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, BenchmarkError):
         return str(error)

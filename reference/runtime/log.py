@@ -21,7 +21,7 @@ _MARKER = b":::MLLOG "
 _PACKAGE_ROOT = Path(__file__).parents[2]
 
 
-def _check(key: str, value: object) -> None:
+def _require_json(key: str, value: object) -> None:
     """mlperf-logging drops a record that it cannot encode, and writes NaN as invalid JSON."""
     try:
         json.dumps(value, allow_nan=False)
@@ -52,15 +52,16 @@ class RunLog:
         logger = logging.Logger("fractalbench", logging.INFO)
         logger.addHandler(logging.StreamHandler(self._text))
         self._mllog = MLLogger(logger, default_stack_offset=3, root_dir=re.escape(str(_PACKAGE_ROOT)))
-        self._turn = threading.Lock()
-        self._holding = False
+        self._write_lock = threading.Lock()
+        self._deferring = False
 
     def open(self, *, keep: bool) -> None:
         """Empty the file, or keep its whole lines."""
         if self._path:
             with open(self._path, "a+b") as file:
                 file.seek(0)
-                file.truncate(file.read().rfind(b"\n") + 1 if keep else 0)
+                end_of_last_line = file.read().rfind(b"\n") + 1
+                file.truncate(end_of_last_line if keep else 0)
 
     def now_ms(self) -> int:
         return (self._origin_ns + time.monotonic_ns()) // 1_000_000
@@ -86,18 +87,19 @@ class RunLog:
     @contextmanager
     def together(self) -> Iterator[None]:
         """The records written within reach the file all at once, or not at all."""
-        self._holding = True
+        self._deferring = True
         yield
-        self._holding = False
+        self._deferring = False
         if self._path:
-            atomic.write_bytes(self._path, self._path.read_bytes() + self._take())
+            atomic.write_bytes(self._path, self._path.read_bytes() + self._take_text())
 
     @contextmanager
-    def showing_life(self) -> Iterator[None]:
+    def writing_progress_records(self) -> Iterator[None]:
         """Writes `progress` records, which bound the time that a killed segment is charged."""
         over = threading.Event()
 
         def write() -> None:
+            # Twice as often as the rules ask, so that a slow file system does not make a record late.
             while not over.wait(rules.PROGRESS_INTERVAL_S / 2):
                 # The training thread meets the same error with its next record.
                 with suppress(OSError):
@@ -111,7 +113,7 @@ class RunLog:
             over.set()
             writer.join()
 
-    def _take(self) -> bytes:
+    def _take_text(self) -> bytes:
         text = self._text.getvalue()
         self._text.seek(0)
         self._text.truncate()
@@ -120,13 +122,13 @@ class RunLog:
     def _write(
         self, kind: str, key: str, value: object, metadata: dict[str, Any], time_ms: int | None
     ) -> None:
-        _check(key, [value, metadata])
+        _require_json(key, [value, metadata])
         if self._path is None:
             return
-        with self._turn:
+        with self._write_lock:
             getattr(self._mllog, kind)(key, value, metadata, time_ms=time_ms or self.now_ms())
-            if not self._holding:
-                self._append(self._path, self._take())
+            if not self._deferring:
+                self._append(self._path, self._take_text())
 
     @staticmethod
     def _append(path: Path, line: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,18 +12,33 @@ T = TypeVar("T")
 _INTERVAL_S = 0.2
 
 
+def is_stoppable(event: Mapping[str, object]) -> bool:
+    """Whether the job that sent this event now ends in order when it is asked to stop."""
+    if "stoppable" in event:
+        return event["stoppable"] is True
+    # Release 1.0 had no such field, and told implementations to report one of these stages.
+    return str(event.get("stage")).startswith(("warming up", "epoch"))
+
+
 class Progress:
     def __init__(self, path: Path | None) -> None:
         """Without a path it says nothing, as on all ranks but the first."""
         self._path = path
         self._stage = ""
         self._said_at = 0.0
+        self._stoppable = False
 
     def advance(self, stage: str, done: int = 0, total: int = 0) -> None:
         now = time.monotonic()
         if stage != self._stage or done == total or now - self._said_at > _INTERVAL_S:
-            self._stage, self._said_at = stage, now
-            self._append({"stage": stage, "done": done, "total": total})
+            self._stage = stage
+            self._said_at = now
+            self._append({"stage": stage, "done": done, "total": total, "stoppable": self._stoppable})
+
+    def become_stoppable(self, stage: str) -> None:
+        """Tells the harness that from this stage on it should ask the job to stop, and not kill it."""
+        self._stoppable = True
+        self.advance(stage)
 
     def counting(self, stage: str, make: Callable[[list[P]], Iterable[T]], plan: list[P]) -> Iterator[T]:
         """The items that `make` gives for a plan, each counted when its user comes back for the next."""
@@ -36,6 +51,9 @@ class Progress:
         if self._path:
             print(text, flush=True)
         self._append({"note": text})
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
 
     def _append(self, event: dict[str, object]) -> None:
         if self._path:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from fractalbench.reference.runtime.errors import InputError
 
+# The harness sets this to 1 where the system declares accelerators, so that `device: auto` must find one.
+ACCELERATOR_REQUIRED = "FRACTALBENCH_ACCELERATOR_REQUIRED"
+
 
 @dataclass(frozen=True)
 class LauncherVariables:
@@ -58,6 +61,12 @@ def detect(environment: Mapping[str, str], ranks: int, ranks_per_node: int) -> R
             size = number(launcher.size) if launcher.size else max(ranks, index + 1)
             return Rank(index, size, next(local, index % ranks_per_node), launcher.name)
     return Rank(0, 1, 0, None)
+
+
+def ranks_on_node(environment: Mapping[str, str]) -> int:
+    """Of all the jobs of a throughput measurement, or 0 if the launcher does not say."""
+    text = environment.get("LOCAL_WORLD_SIZE", "")
+    return int(text) if text.isdecimal() else 0
 
 
 def identify(environment: Mapping[str, str], ranks: int, ranks_per_node: int) -> Rank:

@@ -1,75 +1,102 @@
-"""The ranks that share the making of a data set, over MPI."""
+"""Ranks that share the making or copying of a data set, and report to rank 0 through the work folder.
 
+They exchange only a few lines at the end, so files serve. Those work under every launcher and container,
+whereas an MPI library that does not match the launcher aborts the whole job as it starts.
+"""
+
+import json
+import os
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from contextlib import suppress
+from typing import Any
 
+from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import PeerError, describe
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.waiting import wait_for
 from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.runtime.work_folder import WorkFolder
 
-T = TypeVar("T")
+# Flux and Slurm can be set to kill a job soon after its first task ends, Flux by default after 30 s. So all
+# ranks stay to the end, and notice it within this time.
+_LONGEST_PAUSE_S = 15.0
 
-
-def _mpi_world(rank: Rank) -> Any:
-    """MPI's world, if it is the one that the launcher made."""
-    if rank.size == 1 or rank.launcher == "torchrun":
-        return None
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError):  # RuntimeError is mpi4py finding no MPI library.
-        return None
-    return MPI.COMM_WORLD if MPI.COMM_WORLD.size == rank.size else None
+# Returns something that JSON can hold.
+Part = Callable[[], Any]
 
 
 class Team:
-    """Work goes through `each`, so a failure passes the same collective as a result and no rank hangs."""
+    def __init__(self, work: WorkFolder, rank: Rank, watchdog: Watchdog, progress: Progress) -> None:
+        self._work = work
+        self._rank = rank
+        self._watchdog = watchdog
+        self._progress = progress
 
-    def __init__(self, world: Any, watchdog: Watchdog) -> None:
-        self._world, self._watchdog = world, watchdog
-        self.index: int = world.rank if world else 0
-        self.size: int = world.size if world else 1
+    def run(self, part: Part | None, parts: int) -> list[Any] | None:
+        """Does this rank's part of the work, if it has one. Rank 0 must, and `parts` ranks do in all.
 
-    @classmethod
-    def join(cls, rank: Rank, watchdog: Watchdog, progress: Progress) -> Self | None:
-        """Without MPI, rank 0 is a team of one and the other ranks get None."""
-        with watchdog.waiting():
-            world = _mpi_world(rank)
-        if world is None and rank.size > 1:
-            progress.note("MPI does not connect the ranks, so rank 0 makes the data set alone")
-            if rank.index:
-                return None
-        return cls(world, watchdog)
+        Returns the results of all parts on rank 0, its own first, and None on the other ranks.
+        """
+        if self._rank.index == 0:
+            assert part is not None
+            return self._lead(part, parts) if self._rank.size > 1 else [part()]
+        if part:
+            self._report(part)
+        self._watchdog.allow_for_start_up()
+        with self._watchdog.waiting():
+            wait_for(self._is_over, longest_pause_s=_LONGEST_PAUSE_S)
+        return None
 
-    def each(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result."""
-        if self._world is None:
-            return [work()]
+    def _is_over(self) -> bool:
+        # Listing the folder makes NFS forget that the file was missing.
+        with suppress(FileNotFoundError):
+            return self._work.over.name in os.listdir(self._work.path)
+        return False
+
+    def _report(self, part: Part) -> None:
+        path = self._work.reports / f"{self._rank.index}.json"
+        self._work.reports.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # A killed job may have left one.
         try:
-            result = work()
+            result = part()
         except Exception as error:
             self._watchdog.report_error(error)
-            self._exchange(None, describe(error))
+            with suppress(OSError):
+                atomic.write_json(path, {"failure": describe(error)})
             raise
-        return self._results(self._exchange(result, None))
+        atomic.write_json(path, {"result": result})
 
-    def everywhere(self, work: Callable[[], T]) -> T:
-        """This rank's own result, once all ranks have one."""
-        mine: list[T] = []
-        self.each(lambda: mine.append(work()))
-        return mine[0]
+    def _lead(self, part: Part, parts: int) -> list[Any]:
+        self._work.reports.mkdir(parents=True, exist_ok=True)
+        self._work.over.unlink(missing_ok=True)
+        results = []
 
-    def first(self, work: Callable[[], T]) -> T:
-        """The result of rank 0, which alone does the work."""
-        return self.each(lambda: [] if self.index else [work()])[0][0]
+        def collect() -> bool:
+            results.extend(self._take_reports())
+            return len(results) >= parts
 
-    def _exchange(self, result: object, failure: str | None) -> list[tuple[Any, str | None]]:
-        with self._watchdog.waiting():
-            return list(self._world.allgather((result, failure)))
+        def remind() -> None:
+            self._progress.note(
+                f"waiting for {parts - len(results)} of {parts} ranks to report in {self._work.reports}"
+            )
 
-    @staticmethod
-    def _results(answers: list[tuple[T, str | None]]) -> list[T]:
-        for rank, (_, failure) in enumerate(answers):
-            if failure is not None:
-                raise PeerError(f"rank {rank} failed: {failure}")
-        return [result for result, _ in answers]
+        try:
+            results.append(part())
+            self._watchdog.allow_for_start_up()
+            with self._watchdog.waiting():
+                wait_for(collect, remind)
+        finally:
+            with suppress(OSError):
+                self._work.over.touch()
+        return results
+
+    def _take_reports(self) -> list[Any]:
+        results = []
+        for path in self._work.reports.glob("[0-9]*.json"):
+            report = json.loads(path.read_bytes())
+            path.unlink()
+            if "failure" in report:
+                raise PeerError(f"rank {path.stem} failed: {report['failure']}")
+            results.append(report["result"])
+        return results

@@ -14,25 +14,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from fractalbench.reference.runtime.errors import BenchmarkError, PeerError, describe
+from fractalbench.reference.runtime.errors import BenchmarkError, PeerError, describe, is_out_of_memory
 from fractalbench.reference.runtime.failures import Failure, State
 from fractalbench.reference.runtime.work_folder import WorkFolder
 
 # Imports, the rendezvous and compilation take longer than any step.
 START_UP_FACTOR = 3
+# How often in one timeout the watchdog looks.
 _TICKS = 8
 
 
 class Watchdog:
     def __init__(self, work: WorkFolder, rank: int, timeout: float) -> None:
-        self._work, self._rank, self._timeout = work, rank, timeout
+        self._work = work
+        self._rank = rank
+        self._timeout = timeout
         self._patience = _TICKS * START_UP_FACTOR
-        self._beats = self._steps = self._waits = 0
+        self._beats = 0
+        self._steps = 0
+        self._waits = 0
         self._pulsed_at = time.monotonic()
         self._lost: BaseException | None = None
         self._closed = threading.Event()
-        # An accelerator's collectives return at once and block some later call, so any wait may be one.
-        self.asynchronous = False
+        self._may_wait_anywhere = False
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
@@ -60,6 +64,14 @@ class Watchdog:
         self.beat()
         self._patience = _TICKS
 
+    def allow_for_start_up(self) -> None:
+        """Before a wait for ranks that may still be starting."""
+        self._patience = _TICKS * START_UP_FACTOR
+
+    def expect_hidden_waits(self) -> None:
+        """An accelerator's collectives return at once and block some later call, so any stall may be one."""
+        self._may_wait_anywhere = True
+
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Marks a wait for other ranks."""
@@ -76,27 +88,35 @@ class Watchdog:
 
     def report_error(self, error: Exception) -> None:
         lost = isinstance(error, PeerError) or error is self._lost
-        self._report("lost" if lost else "raised", describe(error))
+        self._report("lost" if lost else "raised", describe(error), is_out_of_memory(error))
 
-    def _report(self, state: State, message: str) -> None:
-        Failure(self._rank, state, message, self._steps).write(self._work.failures)
+    def _report(self, state: State, message: str, out_of_memory: bool = False) -> None:
+        failure = Failure(self._rank, state, message, self._steps, out_of_memory=out_of_memory)
+        failure.write(self._work.failures)
+
+    def _last_pulse(self) -> int:
+        with suppress(OSError):
+            return self._work.pulse.stat().st_mtime_ns
+        return 0
 
     def _watch(self) -> None:
         # Counting ticks, not reading a clock, lets a job survive being suspended by its scheduler.
-        beats, pulse, idle = self._beats, 0, 0
+        beats = self._beats
+        pulse = 0
+        idle = 0
         while idle < self._patience:
             if self._closed.wait(self._timeout / _TICKS):
                 return
             idle += 1
             if beats != self._beats:
-                beats, idle = self._beats, 0
-            elif self._waits:
-                with suppress(OSError):
-                    if pulse != (pulse := self._work.pulse.stat().st_mtime_ns):
-                        idle = 0
+                beats = self._beats
+                idle = 0
+            elif self._waits and (latest := self._last_pulse()) != pulse:
+                pulse = latest
+                idle = 0
 
         message = f"made no progress for {idle * self._timeout / _TICKS:g} s"
-        self._report("waiting" if self._waits or self.asynchronous else "stuck", message)
+        self._report("waiting" if self._waits or self._may_wait_anywhere else "stuck", message)
         print(f"rank {self._rank} {message}", file=sys.stderr, flush=True)
         faulthandler.dump_traceback(file=2)
         # The first exit makes the launcher kill the rest, so leave them time to report.

@@ -32,6 +32,26 @@ class WorkFolder:
         return self.path / "address.json"
 
     @property
+    def ready(self) -> Path:
+        """Made by an instance of a throughput measurement when only its clock remains to be started."""
+        return self.path / "ready"
+
+    @property
+    def start(self) -> Path:
+        """Made by the harness when all instances are ready."""
+        return self.path / "start"
+
+    @property
+    def reports(self) -> Path:
+        """The folder in which the ranks of a team leave their results for rank 0."""
+        return self.path / "reports"
+
+    @property
+    def over(self) -> Path:
+        """Tells the ranks of a team that rank 0 waits for no more of them."""
+        return self.path / "over"
+
+    @property
     def hosts(self) -> Path:
         """The host of each rank."""
         return self.path / "hosts.json"

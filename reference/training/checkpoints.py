@@ -15,14 +15,15 @@ import torch
 from torch import Tensor
 
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime import atomic, cores
 from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.training.state import RunState, require_same
 from fractalbench.reference.training.trainer import Trainer
 
 FORMAT_VERSION = 1
-LAST, BEST = "last.safetensors", "best.safetensors"
+LAST = "last.safetensors"
+BEST = "best.safetensors"
 
 
 def _checksum(tensors: Mapping[str, Tensor], header: str) -> str:
@@ -37,7 +38,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Raises ValueError if the file is corrupt."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            names, metadata = file.keys(), file.metadata() or {}
+            metadata = file.metadata() or {}
+            names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         if _checksum(tensors, metadata["header"]) != metadata["sha256"]:
             raise ValueError("its checksum is wrong")
@@ -57,9 +59,12 @@ class Checkpoints:
     def __init__(
         self, folder: Path, identity: dict[str, Any], trainer: Trainer, mesh: Mesh, background: bool
     ):
-        self._folder, self._identity, self._trainer, self._mesh = folder, identity, trainer, mesh
+        self._folder = folder
+        self._identity = identity
+        self._trainer = trainer
+        self._mesh = mesh
         self._background = background
-        self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint", initializer=cores.unpin)
         self._writing: Future[None] | None = None
 
     def require_none(self) -> None:
@@ -70,7 +75,7 @@ class Checkpoints:
             )
 
     def save(self, state: RunState, *, is_best: bool) -> None:
-        if self._mesh.rank:
+        if self._mesh.rank != 0:
             return
         self.wait()
         state.scaler = self._trainer.scaler.state_dict()
@@ -96,12 +101,15 @@ class Checkpoints:
     def wait(self, *, block: bool = True) -> None:
         """Raises what a save in the background raised."""
         if self._writing and (block or self._writing.done()):
-            writing, self._writing = self._writing, None
+            writing = self._writing
+            self._writing = None
             writing.result()
 
     def restore(self, progress: Progress) -> RunState | None:
         header, tensors = self._read_newest(progress) if self._mesh.rank == 0 else (None, {})
         shapes = {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+        # These grow with the number of ranks, and only rank 0 needs them.
+        rank_times = header["state"].pop("rank_times") if header else []
         header, shapes = self._mesh.broadcast_object((header, shapes))
         if header is None:
             return None
@@ -110,7 +118,7 @@ class Checkpoints:
             mine = tensors[name] if name in tensors else torch.empty(shape, dtype=dtype)
             tensors[name] = self._mesh.broadcast(mine.to(self._mesh.device)).cpu()
         self._trainer.restore(tensors)
-        state = RunState.from_json(header["state"])
+        state = RunState.from_json(header["state"] | {"rank_times": rank_times})
         self._trainer.scaler.load_state_dict(state.scaler)
         return state
 

@@ -1,9 +1,9 @@
 """The timed part of a run: epochs until the target, the cap, a loss that is not finite, or a stop request."""
 
-import dataclasses
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -11,25 +11,16 @@ from fractalbench import rules
 from fractalbench.reference.runtime.log import RunLog
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.stop import StopRequest
-from fractalbench.reference.training import schedule
+from fractalbench.reference.training import schedule, stats
 from fractalbench.reference.training.checkpoints import Checkpoints
-from fractalbench.reference.training.loader import Batch
+from fractalbench.reference.training.schedule import GlobalBatch
 from fractalbench.reference.training.state import Ending, RunState
-from fractalbench.reference.training.stats import EpochStats, RankTimes, write_stats
+from fractalbench.reference.training.stats import EpochStats, RankTimes
+from fractalbench.reference.training.steps import take_steps
 from fractalbench.reference.training.trainer import Validation
 from fractalbench.reference.training.worker import Worker
 
 AUTO_CHECKPOINT_MS = 30 * 60 * 1000
-
-
-def warm_up(worker: Worker, progress: Progress) -> None:
-    def synthetic(plan: list[Sequence[int]]) -> Iterator[Batch]:
-        for samples in {len(samples): samples for samples in plan}.values():
-            for _ in range(worker.job.settings.warmup_batches):
-                progress.advance("warming up")
-                yield worker.loader.synthetic(samples)
-
-    worker.trainer.warm_up(synthetic(worker.training_plan(1)), synthetic(worker.validation_plan()))
 
 
 def _not_finite(what: str, loss: float) -> Ending:
@@ -46,19 +37,18 @@ class Epochs:
         progress: Progress,
         stop: StopRequest,
     ) -> None:
-        self._worker, self._settings, self._mesh = worker, worker.job.settings, worker.mesh
-        self._state, self._checkpoints, self._log, self._progress = state, checkpoints, log, progress
+        self._worker = worker
+        self._settings = worker.job.settings
+        self._mesh = worker.mesh
+        self._state = state
+        self._checkpoints = checkpoints
+        self._log = log
+        self._progress = progress
         self._stop = stop
-        worker.trainer.gradients.wants_to_stop = lambda: stop.requested
-        rank, self._saved_ms = worker.mesh.rank, log.now_ms()
-        same_ranks = len(state.rank_times) == len(worker.hosts)
-        times = state.rank_times[rank] if same_ranks else RankTimes(rank, "")
-        self._times = dataclasses.replace(times, host=worker.hosts[rank])
-
-    def rank_times(self) -> list[RankTimes]:
-        """Of all ranks, over all segments."""
-        total = self._times.bytes_read + self._worker.loader.bytes_read
-        return self._mesh.all_gather_object(dataclasses.replace(self._times, bytes_read=total))
+        self._saved_ms = log.now_ms()
+        self._earlier_times = state.rank_times
+        self._times = RankTimes(worker.mesh.rank, worker.share.host)
+        self._ended_before = state.ending is not None
 
     def run(self) -> Ending:
         ending = self._state.ending
@@ -68,68 +58,81 @@ class Epochs:
         self._checkpoints.wait()
         return ending
 
+    def save_final_checkpoint(self, stopped_ms: int) -> None:
+        """Of a run that reached its target or its cap, once the clock has stopped."""
+        if self._state.ending and not self._ended_before and self._settings.checkpoint_interval != -1:
+            self._save(self._state.rows[-1].val_loss_avg, stopped_ms)
+            self._checkpoints.wait()
+
+    def rank_times(self) -> list[RankTimes]:
+        """Of all ranks and over all segments, on rank 0. The other ranks get an empty list."""
+        own = replace(self._times, bytes_read=self._worker.loader.bytes_read)
+        return stats.add_segments(self._earlier_times, self._mesh.gather_object(own))
+
     def _epoch(self) -> Ending | None:
-        state, log, epoch = self._state, self._log, self._state.epoch
-        began_ms = log.now_ms() - state.epoch_ms
+        state = self._state
+        epoch = state.epoch
+        began_ms = self._log.now_ms() - state.epoch_ms
         plan = self._worker.training_plan(epoch)
-        log.start("epoch_start", epoch_num=epoch)
+
+        self._log.start("epoch_start", epoch_num=epoch)
         stopping = self._train(plan)
         for step, loss in enumerate(state.losses, start=1):
             if not math.isfinite(loss):
                 return _not_finite(f"the loss of step {step} in epoch {epoch}", loss)
         if stopping:
-            state.epoch_ms = log.now_ms() - began_ms
-            self._save(validation=None)
+            state.epoch_ms = self._log.now_ms() - began_ms
+            self._save(validation_loss=None)
             return Ending("stopped", f"stopped after step {len(state.losses)} of epoch {epoch}")
 
         samples = sum(map(len, plan))
         loss_sum = sum(loss * len(batch) for loss, batch in zip(state.losses, plan, strict=True))
         if epoch == 1:
-            log.event("first_losses", state.losses[: rules.LOGGED_STEPS])
-        log.end("epoch_stop", epoch_num=epoch, samples=samples, steps=len(plan), loss=loss_sum / samples)
+            self._log.event("first_losses", state.losses[: rules.LOGGED_STEPS])
+        self._log.end(
+            "epoch_stop", epoch_num=epoch, samples=samples, steps=len(plan), loss=loss_sum / samples
+        )
 
-        validating_ms = log.now_ms()
+        validating_ms = self._log.now_ms()
         validation = self._validate()
         if not math.isfinite(validation.loss):
             return _not_finite(f"the validation loss of epoch {epoch}", validation.loss)
         self._close_epoch(plan, loss_sum, validation, began_ms, validating_ms)
-        state.ending = self._verdict(epoch, validation)
-        return self._rest(epoch, validation)
+        state.ending = self._ending_after(epoch, validation)
+        return state.ending or self._between_epochs(epoch, validation)
 
-    def _train(self, plan: list[Sequence[int]]) -> bool:
+    def _next_plan(self) -> list[GlobalBatch]:
+        """That of the epoch after this one, if there can be one."""
+        epoch = self._state.epoch
+        return [] if epoch == self._settings.epochs else self._worker.training_plan(epoch + 1)
+
+    def _train(self, plan: list[GlobalBatch]) -> bool:
         """Takes the epoch's remaining steps. Returns whether the ranks agreed to stop."""
-        worker, mesh, state = self._worker, self._mesh, self._state
-        rate, done = schedule.learning_rate(self._settings, state.epoch), len(state.losses)
-        batches, shares, stopping = worker.loader.batches(plan[done:]), [], False
-        mesh.stopwatch.take()
-        while done < len(plan) and not stopping:
-            with mesh.stopwatch.span("step"):
-                with mesh.stopwatch.span("input"):
-                    batch = next(batches)
-                shares.append(worker.trainer.step(batch, rate))
-            # Only now, since without a warm-up the first step is the one that compiles.
-            mesh.watchdog.start_up_is_over()
-            mesh.watchdog.step()
-            done, stopping = done + 1, worker.trainer.gradients.stop_is_agreed()
-            self._progress.advance(f"epoch {state.epoch}", done, len(plan))
-
-        if shares:
-            seconds = mesh.stopwatch.take()
-            self._times.add(seconds)
-            state.step_seconds += mesh.max(torch.tensor(seconds["step"], device=mesh.device)).tolist()
-            losses, dice = mesh.sum(torch.stack(shares, dim=1).double()).tolist()
-            state.losses += losses
-            state.dice += dice
-        return stopping
+        state = self._state
+        steps = take_steps(
+            self._worker,
+            plan,
+            schedule.learning_rate(self._settings, state.epoch),
+            self._progress,
+            f"epoch {state.epoch}",
+            self._stop,
+            then=self._worker.validation_plan(),
+            done=len(state.losses),
+        )
+        state.losses += steps.losses
+        state.dice += steps.dice
+        state.step_seconds += steps.seconds
+        self._times.add(steps.spans)
+        return steps.stopping
 
     def _validate(self) -> Validation:
-        worker, epoch = self._worker, self._state.epoch
+        worker = self._worker
+        epoch = self._state.epoch
         self._log.start("eval_start", epoch_num=epoch)
         with self._mesh.stopwatch.span("validation"):
-            plan = worker.validation_plan()
-            validation = worker.trainer.validate(
-                self._progress.counting(f"validation {epoch}", worker.loader.batches, plan)
-            )
+            read = partial(worker.loader.batches, then=self._next_plan())
+            batches = self._progress.counting(f"validation {epoch}", read, worker.validation_plan())
+            validation = worker.trainer.validate(batches)
         if math.isfinite(validation.loss):
             self._log.event("eval_accuracy", validation.dice, epoch_num=epoch, loss=validation.loss)
             self._log.end("eval_stop", epoch_num=epoch, samples=len(worker.manifest.validation))
@@ -137,15 +140,20 @@ class Epochs:
 
     def _close_epoch(
         self,
-        plan: list[Sequence[int]],
+        plan: list[GlobalBatch],
         loss_sum: float,
         validation: Validation,
         began_ms: int,
         validating_ms: int,
     ) -> None:
-        state, samples, total_steps = self._state, sum(map(len, plan)), self._worker.trainer.steps_taken
-        full = [
-            time for time, batch in zip(state.step_seconds, plan, strict=True) if len(batch) == len(plan[0])
+        state = self._state
+        samples = sum(map(len, plan))
+        total_steps = self._worker.trainer.steps_taken
+        earlier_steps = state.rows[-1].total_optimizer_steps if state.rows else 0
+        full_step_seconds = [
+            seconds
+            for seconds, batch in zip(state.step_seconds, plan, strict=True)
+            if len(batch) == len(plan[0])
         ]
         row = EpochStats(
             epoch=state.epoch,
@@ -156,23 +164,20 @@ class Epochs:
             train_dice=sum(state.dice) / samples,
             val_dice=validation.dice,
             epoch_duration=(self._log.now_ms() - began_ms) / 1000,
-            optimizer_steps=total_steps - (state.rows[-1].total_optimizer_steps if state.rows else 0),
+            optimizer_steps=total_steps - earlier_steps,
             total_optimizer_steps=total_steps,
             learning_rate=schedule.learning_rate(self._settings, state.epoch),
-            step_time=statistics.median(full),
+            step_time=statistics.median(full_step_seconds),
             validation_duration=(self._log.now_ms() - validating_ms) / 1000,
         )
-        state.rows.append(row)
-        state.full_step_seconds += full
-        state.epoch, state.epoch_ms = row.epoch + 1, 0
-        state.losses, state.dice, state.step_seconds = [], [], []
+        state.close_epoch(row, full_step_seconds)
         self._write_stats()
         self._progress.note(
             f"epoch {row.epoch}: loss {row.overall_loss:.4f}, Dice {row.val_dice:.4f}, "
             f"{row.epoch_duration:.1f} s"
         )
 
-    def _verdict(self, epoch: int, validation: Validation) -> Ending | None:
+    def _ending_after(self, epoch: int, validation: Validation) -> Ending | None:
         target = self._settings.target_dice
         if validation.dice >= target:
             return Ending("success", f"reached Dice {target} in epoch {epoch}")
@@ -180,27 +185,36 @@ class Epochs:
             return Ending("failed", f"missed Dice {target} within the cap of {epoch} epoch(s)")
         return None
 
-    def _rest(self, epoch: int, validation: Validation) -> Ending | None:
-        """Between epochs: save if it is time, and stop if any rank was asked to."""
-        interval, ending = self._settings.checkpoint_interval, self._state.ending
+    def _between_epochs(self, epoch: int, validation: Validation) -> Ending | None:
+        """Saves a checkpoint if it is time, and stops if any rank was asked to."""
+        # The ranks' clocks differ, so they vote on whether a checkpoint is overdue too.
         overdue = self._log.now_ms() - self._saved_ms >= AUTO_CHECKPOINT_MS
         votes = torch.tensor([self._stop.requested, overdue], dtype=torch.int32, device=self._mesh.device)
         stopping, overdue = self._mesh.max(votes).tolist()
-        if stopping and not ending:
-            self._save(validation)
+        if stopping:
+            self._save(validation.loss)
             return Ending("stopped", f"stopped after epoch {epoch}")
-        if interval != -1 and (ending or (overdue if interval == "auto" else epoch % interval == 0)):
-            self._save(validation)
-        self._checkpoints.wait(block=False)
-        return ending
 
-    def _save(self, validation: Validation | None) -> None:
-        state, is_best = self._state, False
-        if validation and (state.best_loss is None or validation.loss < state.best_loss):
-            state.best_loss, is_best = validation.loss, True
+        interval = self._settings.checkpoint_interval
+        is_due = overdue if interval == "auto" else interval != -1 and epoch % interval == 0
+        if is_due:
+            self._save(validation.loss)
+        self._checkpoints.wait(block=False)
+        return None
+
+    def _save(self, validation_loss: float | None, time_ms: int | None = None) -> None:
+        """`validation_loss` is None in the middle of an epoch."""
+        if self._worker.job.is_instance:  # Instances must run together, so none is ever continued.
+            return
+        state = self._state
+        is_best = validation_loss is not None and (
+            state.best_loss is None or validation_loss < state.best_loss
+        )
+        if is_best:
+            state.best_loss = validation_loss
         state.rank_times = self.rank_times()
         # The log must never know less than a checkpoint does.
-        self._log.event("checkpoint", state.position)
+        self._log.event("checkpoint", state.position, time_ms)
         self._log.sync()
         with self._mesh.stopwatch.span("checkpoint"):
             self._checkpoints.save(state, is_best=is_best)
@@ -208,4 +222,4 @@ class Epochs:
 
     def _write_stats(self) -> None:
         if self._mesh.rank == 0:
-            write_stats(self._worker.job.stats, self._state.rows)
+            stats.write_stats(self._worker.job.stats, self._state.rows)

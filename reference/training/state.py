@@ -25,16 +25,28 @@ class RunState:
     dice: list[float] = field(default_factory=list)
     step_seconds: list[float] = field(default_factory=list)
     epoch_ms: int = 0
+    """What earlier segments spent on this epoch."""
     rows: list[EpochStats] = field(default_factory=list)
     full_step_seconds: list[float] = field(default_factory=list)
+    """Of all closed epochs, without the steps of a short batch."""
     best_loss: float | None = None
     ending: Ending | None = None
     rank_times: list[RankTimes] = field(default_factory=list)
+    """Held by rank 0 alone."""
     scaler: dict[str, Any] = field(default_factory=dict)
 
     @property
     def position(self) -> dict[str, int]:
         return {"epoch": self.epoch, "step": len(self.losses)}
+
+    def close_epoch(self, row: EpochStats, full_step_seconds: list[float]) -> None:
+        self.rows.append(row)
+        self.full_step_seconds += full_step_seconds
+        self.epoch += 1
+        self.epoch_ms = 0
+        self.losses = []
+        self.dice = []
+        self.step_seconds = []
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:

@@ -2,15 +2,19 @@
 
 import csv
 import io
+import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
 
 from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.stopwatch import COMMUNICATION
 
 FORMAT_VERSION = 1
 _SLOWEST_RANKS = 10
+_TIMES = ("input_s", "compute_s", "communication_s")
+_PARTS_OF_COMMUNICATION = ("halo_s", "norm_s", "gradients_s")
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,33 @@ class RankTimes:
     compute_s: float = 0.0
     communication_s: float = 0.0
     bytes_read: int = 0
+    halo_s: float = 0.0
+    """This and the next two are the parts of `communication_s`."""
+    norm_s: float = 0.0
+    gradients_s: float = 0.0
 
     def add(self, spans: Mapping[str, list[float]]) -> None:
-        waited, talked = sum(spans["input"]), sum(spans["communication"])
-        self.input_s += waited
-        self.communication_s += talked
-        self.compute_s += sum(spans["step"]) - waited - talked
+        def total(name: str) -> float:
+            return sum(spans.get(name, ()))
+
+        communication = sum(map(total, COMMUNICATION))
+        self.input_s += total("input")
+        self.compute_s += total("step") - total("input") - communication
+        self.communication_s += communication
+        self.halo_s += total("halo")
+        self.norm_s += total("norm")
+        self.gradients_s += total("gradients")
+
+
+def add_segments(earlier: Sequence[RankTimes], latest: Sequence[RankTimes]) -> list[RankTimes]:
+    """Rank by rank. If the number of ranks has changed, only the latest times make sense."""
+    if len(earlier) != len(latest):
+        return list(latest)
+    amounts = (*_TIMES, *_PARTS_OF_COMMUNICATION, "bytes_read")
+    return [
+        replace(now, **{name: getattr(before, name) + getattr(now, name) for name in amounts})
+        for before, now in zip(earlier, latest, strict=True)
+    ]
 
 
 def _five_numbers(values: list[float]) -> list[float]:
@@ -63,13 +88,20 @@ def _five_numbers(values: list[float]) -> list[float]:
     return [min(values), *quartiles, max(values)]
 
 
+def _has_parts(times: RankTimes) -> bool:
+    """Not so in a run that release 1.0 began, which did not tell the parts of communication apart."""
+    return math.isclose(times.halo_s + times.norm_s + times.gradients_s, times.communication_s)
+
+
 def condense(ranks: Sequence[RankTimes]) -> dict[str, object]:
-    """Small at any rank count. Fast ranks wait for slow ones in communication, so that does not count."""
-    slowest = sorted(ranks, key=lambda times: -(times.input_s + times.compute_s))
+    """The log's `rank_times`, which is small at any rank count."""
+    names = (*_TIMES, *_PARTS_OF_COMMUNICATION) if all(map(_has_parts, ranks)) else _TIMES
+    # Fast ranks wait for slow ones in communication, so that does not count.
+    slowest = sorted(ranks, key=lambda times: -(times.input_s + times.compute_s))[:_SLOWEST_RANKS]
     return {
-        "quantiles": {
-            name: _five_numbers([getattr(times, name) for times in ranks])
-            for name in ("input_s", "compute_s", "communication_s")
-        },
-        "slowest": [asdict(times) for times in slowest[:_SLOWEST_RANKS]],
+        "quantiles": {name: _five_numbers([getattr(times, name) for times in ranks]) for name in names},
+        "slowest": [
+            {name: getattr(times, name) for name in ("rank", "host", *names, "bytes_read")}
+            for times in slowest
+        ],
     }

@@ -1,24 +1,29 @@
 """A rank that is ready to compute: connected to the others, with its data, model and threads."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 import torch
 import torch.distributed as dist
 
+from fractalbench.reference.datagen import dense
 from fractalbench.reference.job import Job
 from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.model import weights
+from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.runtime import atomic, cores, rendezvous
+from fractalbench.reference.runtime import atomic, cores, rendezvous, transport
 from fractalbench.reference.runtime import device as devices
 from fractalbench.reference.runtime.errors import RunError
-from fractalbench.reference.runtime.ranks import Rank
+from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.ranks import Rank, ranks_on_node
+from fractalbench.reference.runtime.stopwatch import Annotate
 from fractalbench.reference.runtime.watchdog import Watchdog
-from fractalbench.reference.training import schedule
+from fractalbench.reference.training import schedule, storage
 from fractalbench.reference.training.loader import Loader
+from fractalbench.reference.training.schedule import GlobalBatch
 from fractalbench.reference.training.trainer import Trainer
 
 
@@ -26,39 +31,56 @@ from fractalbench.reference.training.trainer import Trainer
 class Worker:
     job: Job
     mesh: Mesh
-    hosts: list[str]
+    share: cores.NodeShare
     precision: str
     manifest: Manifest
     trainer: Trainer
     loader: Loader
 
-    def training_plan(self, epoch: int) -> list[Sequence[int]]:
+    def training_plan(self, epoch: int) -> list[GlobalBatch]:
         order = schedule.epoch_order(self.job.settings.training_seed, epoch, self.manifest.training)
         return schedule.global_batches(order, self.job.global_batch_size)
 
-    def validation_plan(self) -> list[Sequence[int]]:
+    def validation_plan(self) -> list[GlobalBatch]:
         return schedule.global_batches(self.manifest.validation, self.job.global_batch_size)
 
 
 @contextmanager
-def open_mesh(job: Job, rank: Rank, watchdog: Watchdog) -> Iterator[Mesh]:
-    device = devices.bind_device(job.settings.device, rank.local_index)
+def open_mesh(
+    job: Job,
+    rank: Rank,
+    watchdog: Watchdog,
+    progress: Progress | None = None,
+    *,
+    annotate: Annotate = nullcontext,
+    every_transport: bool = False,
+) -> Iterator[Mesh]:
+    """Binds this rank's device and connects it to the others.
+
+    Within, `transport.describe` answers on rank 0 of several nodes, or with `every_transport` on any rank.
+    """
     timeout = rendezvous.timeout(job.stall_timeout)
-    with cores.threads_that_do_not_preempt(device.type == "cpu" and rank.size > 1):
+    with ExitStack() as stack:
+        with cores.unpinned():
+            device = devices.bind_device(job.settings.device, rank.local_index)
+        if device.type == "cuda" and (every_transport or (rank.index == 0 and job.nodes > 1)):
+            stack.enter_context(transport.recording_nccl())
+        with cores.unpinned(), cores.threads_that_do_not_preempt(device.type == "cpu" and rank.size > 1):
+            if rank.size > 1:
+                launch_order.request()
+                with watchdog.waiting():
+                    rendezvous.connect(job.work, rank, job.nodes, device, timeout, progress or Progress(None))
+                if device.type != "cpu":
+                    watchdog.expect_hidden_waits()
+            mesh = Mesh(job.layout, rank.index, device, watchdog, timeout, annotate)
+        yield mesh
         if rank.size > 1:
-            with watchdog.waiting():
-                rendezvous.connect(job.work, rank, job.nodes, device, timeout)
-        watchdog.asynchronous = device.type != "cpu" and rank.size > 1
-        mesh = Mesh(job.layout, rank.index, device, watchdog, timeout)
-    yield mesh
-    if rank.size > 1:
-        mesh.barrier()
-        dist.destroy_process_group()
+            mesh.barrier()
+            dist.destroy_process_group()
 
 
-def _check_placement(job: Job, mesh: Mesh, hosts: list[str]) -> None:
-    if mesh.rank == 0:
-        atomic.write_json(job.work.hosts, hosts)
+def _check_hosts(job: Job, hosts: list[str]) -> None:
+    atomic.write_json(job.work.hosts, hosts)
     if len(set(hosts)) != job.nodes:
         raise RunError(
             f"the job is for {job.nodes} node(s), but its ranks are on {len(set(hosts))}. "
@@ -66,10 +88,20 @@ def _check_placement(job: Job, mesh: Mesh, hosts: list[str]) -> None:
         )
 
 
+def find_share(job: Job, mesh: Mesh) -> cores.NodeShare:
+    """Rank 0 alone learns where all ranks are, so what another rank receives does not grow with the job."""
+    placements = mesh.gather_object(cores.Placement.here())
+    if mesh.rank == 0:
+        _check_hosts(job, [placement.host for placement in placements])
+    share = mesh.scatter_object(cores.node_shares(placements))
+    if (of_all_jobs := ranks_on_node(os.environ)) > share.local_ranks and job.is_instance:
+        return replace(share, cpus=min(share.cpus, cores.even_share(of_all_jobs)))
+    return share
+
+
 def set_threads(cpus: int, device: torch.device) -> None:
     threads = cores.compute_threads(cpus, device.type != "cpu")
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    torch.set_num_threads(min(threads, int(limit)) if limit.isdecimal() and int(limit) else threads)
+    torch.set_num_threads(min(threads, cores.openmp_limit(os.environ) or threads))
 
 
 def _read_manifest(job: Job, mesh: Mesh) -> Manifest:
@@ -88,15 +120,58 @@ def _read_manifest(job: Job, mesh: Mesh) -> Manifest:
     return manifest
 
 
+def _require_same_staging(loader: Loader, mesh: Mesh) -> None:
+    if mesh.any(loader.reads_blocks) and not loader.reads_blocks:
+        raise RunError(
+            f"this rank's block of the data set was not staged on its node, in {loader.files[0].parents[1]}. "
+            "Have the launcher place the ranks of every job alike, or leave stage_dir out."
+        )
+
+
 @contextmanager
-def start_worker(job: Job, mesh: Mesh) -> Iterator[Worker]:
-    settings, placements = job.settings, mesh.all_gather_object(cores.Placement.here())
-    hosts, cpus = [placement.host for placement in placements], cores.share(placements, mesh.rank)
-    _check_placement(job, mesh, hosts)
-    set_threads(cpus, mesh.device)
+def start_worker(job: Job, mesh: Mesh, share: cores.NodeShare | None = None) -> Iterator[Worker]:
+    """`share` is for a rank that runs without the others of its layout."""
+    settings = job.settings
+    share = share or find_share(job, mesh)
+    set_threads(share.cpus, mesh.device)
     precision = devices.choose_precision(settings.precision, mesh.device)
     devices.configure_kernels(settings, precision, mesh.device)
     manifest = _read_manifest(job, mesh)
     trainer = Trainer(settings, manifest, weights.initial_model(settings), mesh, precision)
-    with Loader(settings, job.data, manifest, mesh, cpus) as loader:
-        yield Worker(job, mesh, hosts, precision, manifest, trainer, loader)
+    with Loader(settings, job.data, manifest, mesh, share.cpus) as loader:
+        _require_same_staging(loader, mesh)
+        yield Worker(job, mesh, share, precision, manifest, trainer, loader)
+
+
+def survey_storage(worker: Worker) -> storage.Storage | None:
+    """Checks one copy of each file that training will read. Returns their totals on rank 0."""
+    loader = worker.loader
+    mesh = worker.mesh
+    found = None
+    if loader.reads_blocks and mesh.layout.replica(mesh.rank) == 0:
+        size = dense.block_size(worker.job.settings.edge, loader.box)
+        found = storage.survey(dict.fromkeys(loader.files, size))
+    elif mesh.rank == 0:
+        sizes = [volume.files[worker.job.data.input].size for volume in worker.manifest.volumes]
+        found = storage.survey(dict(zip(loader.files, sizes, strict=True)))
+    parts = [part for part in mesh.gather_object(found) if part]
+    if not parts:
+        return None
+    return storage.Storage(
+        file_system=parts[0].file_system,
+        size_bytes=sum(part.size_bytes for part in parts),
+        allocated_bytes=sum(part.allocated_bytes for part in parts),
+    )
+
+
+def clear_caches(worker: Worker) -> bool:
+    """Evicts the data set from the memory of every node. Returns whether all nodes could."""
+    share = worker.share
+    files = worker.loader.files
+    if not worker.loader.reads_blocks:
+        files = files[share.local_index :: share.local_ranks]
+    # Generation and staging sync what they write. A user's own copy may not be on disk yet, but only on the
+    # node that runs the user's script, so the other nodes spare the file server the call.
+    on_first_node = worker.mesh.broadcast_object(share.host) == share.host
+    evicted = storage.evict(files, sync=on_first_node)
+    return not worker.mesh.any(not evicted)

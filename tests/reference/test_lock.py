@@ -1,20 +1,32 @@
 import fcntl
+import os
+import signal
 import sys
 
+import psutil
 import pytest
 
 from fractalbench.reference.runtime import lock
-from support.product import start
+from support.product import start, wait_for
 
 HOLDER = """
-import sys, time
+import socket, sys, time
 from pathlib import Path
-from fractalbench.reference import lock
-lock.RENEW_S = 0.05
+if sys.argv[2:]:
+    socket.gethostname = lambda: sys.argv[2]
+from fractalbench.reference.runtime import lock
+lock.LEASE_S = float(sys.argv[1])
 with lock.exclusive(Path("lock"), "it"):
     print(flush=True)
     time.sleep(600)
 """
+
+
+def holding(folder, monkeypatch, lease_s, *host):
+    monkeypatch.setattr(lock, "LEASE_S", lease_s)
+    holder = start(sys.executable, "-c", HOLDER, lease_s, *host, cwd=folder)
+    assert holder.stdout.readline() == "\n"
+    return holder
 
 
 @pytest.mark.parametrize("has_flock", [True, False])
@@ -22,22 +34,51 @@ def test_a_lock_holds_while_its_holder_lives_and_no_longer(tmp_path, monkeypatch
     def unsupported(*_):
         raise OSError(38, "Function not implemented")
 
-    monkeypatch.setattr(lock, "RENEW_S", 1.0)
     if not has_flock:
         monkeypatch.setattr(fcntl, "flock", unsupported)
-    with start(sys.executable, "-c", HOLDER, cwd=tmp_path) as holder:
+    with holding(tmp_path, monkeypatch, 10.0) as holder:
         try:
-            holder.stdout.readline()
             with pytest.raises(lock.BusyError, match=f"by process {holder.pid} on "):
                 lock.exclusive(tmp_path / "lock", "it").__enter__()
         finally:
             holder.kill()
     with lock.exclusive(tmp_path / "lock", "it"):
-        assert str(holder.pid) not in (tmp_path / "lock").read_text().split()
+        assert f"{holder.pid}\n" not in (tmp_path / "lock").read_text()
 
 
-def test_a_lock_from_a_dead_host_lapses(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "RENEW_S", 0.05)
-    (tmp_path / "lock").write_text("000000000000 1 elsewhere 7")
+def test_the_lock_of_a_holder_that_was_killed_on_another_host_lapses(tmp_path, monkeypatch):
+    with holding(tmp_path, monkeypatch, 0.5, "elsewhere") as holder:
+        holder.kill()
+    assert "elsewhere" in (tmp_path / "lock").read_text()
     with lock.exclusive(tmp_path / "lock", "it"):
         assert "elsewhere" not in (tmp_path / "lock").read_text()
+
+
+def test_a_holder_that_slept_through_a_takeover_ends_when_it_wakes(tmp_path, monkeypatch):
+    with holding(tmp_path, monkeypatch, 0.5) as holder:
+        try:
+            holder.send_signal(signal.SIGSTOP)
+            wait_for(lambda: psutil.Process(holder.pid).status() == "stopped")
+            with lock.exclusive(tmp_path / "lock", "it"):
+                holder.send_signal(signal.SIGCONT)
+                assert holder.wait(60) == 2
+                assert "taken over" in holder.stdout.read()
+        finally:
+            holder.kill()
+
+
+@pytest.mark.parametrize("left", ["000000000000 1 elsewhere 7", ""], ids=["killed", "released"])
+def test_a_lock_that_release_1_0_left_lapses(tmp_path, monkeypatch, left):
+    monkeypatch.setattr(lock, "LEASE_S", 0.2)
+    (tmp_path / "lock").write_text(left)
+    with lock.exclusive(tmp_path / "lock", "it"):
+        assert "elsewhere" not in (tmp_path / "lock").read_text()
+
+
+def test_a_lock_that_release_1_0_still_renews_holds(tmp_path, monkeypatch):
+    path = tmp_path / "lock"
+    path.write_text("000000000000 1 elsewhere 7")
+    os.utime(path, (0, 0))
+    monkeypatch.setattr(lock.time, "sleep", lambda _: path.write_text("000000000000 1 elsewhere 8"))
+    with pytest.raises(lock.BusyError, match=r"by release 1\.0"):
+        lock.exclusive(path, "it").__enter__()
