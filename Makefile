@@ -37,10 +37,12 @@ digest: .venv/.runtime
 	$(PYTHON) -m venv .venv
 	@touch $@
 
-# A change of TORCH_INDEX replaces the build. Without it, the one that is installed stays.
+# A change of TORCH_INDEX replaces the build. Without it, the one that is installed stays. An older pip
+# discards the wheels whose names PyTorch's index spells its own way.
 TORCH_STAMP := .venv/.torch-$(firstword $(shell printf %s '$(TORCH_INDEX)' | cksum))
 $(TORCH_STAMP): .venv/.created constraints.txt
 	@rm -f .venv/.torch-*
+	$(INSTALL) 'pip>=23.3'
 	$(BIN)/python -m pip uninstall --quiet --yes torch
 	$(BIN)/python -m pip install --quiet --index-url '$(TORCH_INDEX)' $$(grep '^torch==' constraints.txt)
 	@touch $@
