@@ -15,8 +15,7 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    acceptance, verdicts = read_gates(arguments), check_paths(arguments.paths)
-    for verdict in verdicts:
-        acceptance.judge(verdict)
-    print(FORMATS[arguments.format](verdicts))
-    return 0 if all(verdict.passed for verdict in verdicts) else 1
+    acceptance = read_gates(arguments)
+    judgements = [acceptance.judge(verdict) for verdict in check_paths(arguments.paths)]
+    print(FORMATS[arguments.format](judgements))
+    return 0 if all(judgement.verdict.passed for judgement in judgements) else 1

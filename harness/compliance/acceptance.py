@@ -1,82 +1,140 @@
-"""Acceptance testing: a floor for the FOM, given outright or as an earlier result less a tolerance."""
+"""Acceptance testing: the limits that a user set, and what they make of a checked result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
+from fractalbench import rules
+from fractalbench.harness.compliance import gates
 from fractalbench.harness.compliance.checker import Verdict, check_result
+from fractalbench.harness.compliance.gates import Gate
+from fractalbench.harness.config.system import System
 from fractalbench.harness.results.findings import Finding
-from fractalbench.harness.scoring import convergence
-from fractalbench.harness.terminal.text import figure
+from fractalbench.harness.scoring.comparison import Comparison, is_far
+from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
+from fractalbench.harness.scoring.estimate import describe_change
+from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.terminal.text import one_line
 from fractalbench.reference.runtime.errors import InputError
 
 DEFAULT_TOLERANCE = 5.0
-
-Summary = Mapping[str, Any]
-
-
-def _cause(slower: float, longer: float) -> str:
-    """From the factors by which the time per epoch and the epochs have grown."""
-    moved = "Speed moved" if slower >= longer else "Epochs moved"
-    return f"{moved}: time per epoch {slower - 1:+.1%}, epochs to target {longer - 1:+.1%}"
-
-
-def _against_floor(summary: Summary, floor: float) -> str:
-    """A bare number has no epochs of its own, so the reference's stand in."""
-    point = convergence.point_for(summary["problem"], summary["layout"]["global_batch_size"])
-    if point is None:
-        return "With --baseline, this would say whether speed or epochs moved"
-    longer = summary["epochs"] / point.mean
-    return f"{_cause(floor / summary['fom'] / longer, longer)}, against the reference's epochs"
+# Below this share of a run's time, the epoch time says too little of the run to be left without a warning.
+_LEAST_EXPLAINED = 0.5
 
 
 @dataclass(frozen=True)
-class Acceptance:
-    min_fom: float | None
-    baseline: Summary | None
-    tolerance: float
-    """Per cent of the baseline's FOM."""
+class Judgement:
+    verdict: Verdict
+    """With an ACCEPT-1 finding for each gate that failed, or that could not be applied."""
+    gates: tuple[Gate, ...] = ()
+    remarks: tuple[str, ...] = ()
+    equal_epochs: EqualEpochs | None = None
+    """If it was asked for."""
 
-    @classmethod
-    def of(cls, min_fom: float | None, path: Path | None, tolerance: float | None) -> Self:
-        """`path` is that of the baseline."""
-        baseline = None
-        if path is not None:
-            verdict = check_result(path) if path.is_dir() else None
-            if verdict is None or not verdict.passed or verdict.summary is None:
-                raise InputError(f"the baseline {path} is no result that passes `harness check`. Name one.")
-            baseline = verdict.summary
-        elif tolerance is not None:
-            raise InputError("--tolerance needs --baseline. Name the earlier result.")
-        tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
-        return cls(min_fom, baseline, tolerance)
+    def rows(self) -> list[tuple[str, str]]:
+        gate_rows = [("gate", str(gate)) for gate in self.gates]
+        return gate_rows + [("remark", one_line(remark)) for remark in self.remarks]
+
+    def lines(self) -> list[str]:
+        return [f"{name:<14}{text}" for name, text in self.rows()]
+
+
+def read_baseline(path: Path) -> Summary:
+    verdict = check_result(path) if path.is_dir() else None
+    if verdict is None or not verdict.passed or verdict.summary is None:
+        raise InputError(f"the baseline {path} is no result that passes `harness check`. Name one.")
+    return verdict.summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acceptance:
+    min_fom: float | None = None
+    baseline: Summary | None = None
+    tolerance: float = DEFAULT_TOLERANCE
+    """Per cent of the baseline's FOM."""
+    equal_epochs: float | None = None
+    """If given, FOMs are judged at this many epochs."""
+    max_epoch_time: float | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return any((self.min_fom, self.baseline, self.equal_epochs, self.max_epoch_time))
+
+    def _obstacle(self, workload: Workload) -> str | None:
+        baseline = Workload.of(self.baseline) if self.baseline else None
+        if baseline and (mismatch := workload.mismatch(baseline)):
+            return mismatch
+        return workload.unequal_epochs(baseline) if self.equal_epochs else None
 
     def mismatch(self, problem: str, division: str) -> str | None:
-        if self.baseline and (self.baseline["problem"], self.baseline["division"]) != (problem, division):
-            theirs = f"{self.baseline['problem']} in the {self.baseline['division']} division"
-            return f"the baseline is {theirs}, and cannot be compared with {problem} in the {division} one"
-        return None
+        return Workload(problem, division, 0).mismatch(Workload.of(self.baseline)) if self.baseline else None
 
-    def _shortfalls(self, summary: Summary | None) -> Iterator[str]:
-        if summary is None or summary["fom"] is None:
-            yield "there is no FOM to accept"
-            return
-        fom, baseline = summary["fom"], self.baseline
-        if self.min_fom and fom < self.min_fom:
-            cause = _against_floor(summary, self.min_fom)
-            yield f"FOM {figure(fom)} is below {figure(self.min_fom)}. {cause}"
-        if mismatch := self.mismatch(summary["problem"], summary["division"]):
-            yield mismatch
-        elif baseline and fom < baseline["fom"] * (1 - self.tolerance / 100):
-            longer = summary["epochs"] / baseline["epochs"]
+    def require_comparable(self, system: System) -> None:
+        """Before any training, so that no allocation is spent on a result that cannot be judged."""
+        if obstacle := self._obstacle(Workload(system.problem.name, system.division, system.global_batch)):
+            raise InputError(f"{obstacle}. Name another result, or change the gates.")
+
+    def judge(self, verdict: Verdict) -> Judgement:
+        summary = verdict.summary
+        if not self.is_given:
+            return Judgement(verdict)
+        if summary is None or summary.score is None:
+            return _refused(verdict, "there is no FOM to accept")
+        if obstacle := self._obstacle(Workload.of(summary)):
+            return _refused(verdict, obstacle)
+
+        comparison = Comparison.of(summary, self.baseline, self.equal_epochs) if self.baseline else None
+        applied = tuple(self._gates(summary, comparison))
+        verdict.add(Finding("ACCEPT-1", verdict.path, 0, one.shortfall) for one in applied if one.shortfall)
+        equal_epochs = EqualEpochs.of(summary, self.equal_epochs) if self.equal_epochs else None
+        return Judgement(verdict, applied, tuple(self._remarks(summary, comparison)), equal_epochs)
+
+    def _gates(self, summary: Summary, comparison: Comparison | None) -> Iterator[Gate]:
+        if self.min_fom:
+            yield gates.minimum_fom(summary, self.min_fom, self.equal_epochs)
+        if comparison:
+            yield gates.near_baseline(comparison, self.tolerance, self.equal_epochs)
+        if self.max_epoch_time:
+            yield gates.maximum_epoch_time(summary, self.max_epoch_time)
+
+    def _remarks(self, summary: Summary, comparison: Comparison | None) -> Iterator[str]:
+        if comparison:
+            yield from comparison.remarks()
+            if comparison.equal_epochs_fom and not self.equal_epochs:
+                yield (
+                    f"With both {at_epochs(comparison.at_epochs)}, the FOM is "
+                    f"{describe_change(comparison.equal_epochs_fom)} on the baseline's. --equal-epochs judges "
+                    "by that, and leaves luck out."
+                )
+        elif self.equal_epochs:
+            yield from _unanchored_epochs(summary, self.equal_epochs)
+        score = summary.scored
+        explained = score.epochs * score.epoch_time.value / score.measured_time_s
+        if self.max_epoch_time and explained < _LEAST_EXPLAINED:
             yield (
-                f"FOM {figure(fom)} is {1 - fom / baseline['fom']:.1%} below the baseline's, "
-                f"and {self.tolerance:g}% is allowed. {_cause(baseline['fom'] / fom / longer, longer)}"
+                f"Epochs of that length make up only {explained:.0%} of the time to train. The rest is in the "
+                "first epoch or outside the epochs, and only a gate on the FOM sees it."
             )
 
-    def judge(self, verdict: Verdict) -> None:
-        if self.min_fom or self.baseline:
-            verdict.add(
-                Finding("ACCEPT-1", verdict.path, 0, text) for text in self._shortfalls(verdict.summary)
-            )
+
+def _unanchored_epochs(summary: Summary, epochs: float) -> Iterator[str]:
+    """Without a baseline nothing ties E to a global batch, and a larger batch has quicker epochs and more."""
+    batch = summary.layout.global_batch_size
+    usual_batch = rules.problems()[summary.problem].global_batch
+    if batch != usual_batch:
+        yield (
+            f"The global batch is {batch}, and the problem's own {usual_batch}. A FOM at equal epochs holds "
+            "for one global batch only, so make sure that any limit was set for this one."
+        )
+    if is_far(summary.scored.epochs / epochs):
+        yield (
+            f"The runs needed {summary.scored.epochs:.2f} epochs, far from {epochs:g}. A machine that "
+            "computes wrongly can show that way, and so can a number that was meant for other settings."
+        )
+    if epochs > 1 and not summary.has_later_epochs:
+        yield "No run had a second epoch, so the cold first epoch stands in for later ones."
+
+
+def _refused(verdict: Verdict, reason: str) -> Judgement:
+    verdict.add([Finding("ACCEPT-1", verdict.path, 0, reason)])
+    return Judgement(verdict)

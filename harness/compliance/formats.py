@@ -1,14 +1,17 @@
-"""The checker's verdicts as text, JSON or JUnit."""
+"""The checker's verdicts, with what the gates made of them, as text, JSON or JUnit."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 from xml.etree import ElementTree
 
+from fractalbench.harness.compliance.acceptance import Judgement
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.terminal.text import figure, one_line
 
 FORMAT_VERSION = 1
+_JUNIT_FIGURES = ("fom", "time_to_train_s", "epochs", "epoch_time_s", "first_epoch_time_s")
 
 
 def finding_text(finding: Finding) -> str:
@@ -21,56 +24,85 @@ def finding_text(finding: Finding) -> str:
 def _headline(verdict: Verdict) -> str:
     text = f"{'PASS' if verdict.passed else 'FAIL'} {verdict.path}"
     if verdict.passed and verdict.summary:
-        summary = verdict.summary
-        text += f": FOM {figure(summary['fom'])} 1/Ms, {summary['division']} division, "
-        text += f"convergence {summary['convergence']}"
+        score = verdict.summary.scored
+        text += f": FOM {figure(score.fom.value)} 1/Ms, {verdict.summary.division} division, "
+        text += f"convergence {score.convergence}"
     return one_line(text)
 
 
-def as_text(verdicts: Sequence[Verdict]) -> str:
-    lines = [
-        line for verdict in verdicts for line in (*map(finding_text, verdict.findings), _headline(verdict))
-    ]
-    passed = sum(verdict.passed for verdict in verdicts)
-    return "\n".join([*lines, f"{passed} of {len(verdicts)} passed"])
+def _gate_lines(judgement: Judgement) -> list[str]:
+    asked = [f"equal epochs  {judgement.equal_epochs}"] if judgement.equal_epochs else []
+    return asked + judgement.lines()
 
 
-def as_json(verdicts: Sequence[Verdict]) -> str:
-    checked = [
-        {
-            "path": str(verdict.path),
-            "passed": verdict.passed,
-            "summary": verdict.summary,
-            "findings": [
-                {
-                    "rule": finding.rule,
-                    "severity": "fault" if finding.is_fault else "note",
-                    "file": str(finding.file),
-                    "line": finding.line or None,
-                    "message": finding.message,
-                    "remedy": finding.remedy,
-                }
-                for finding in verdict.findings
-            ],
-        }
-        for verdict in verdicts
-    ]
-    passed = all(verdict.passed for verdict in verdicts)
+def as_text(judgements: Sequence[Judgement]) -> str:
+    lines: list[str] = []
+    for judgement in judgements:
+        lines += map(finding_text, judgement.verdict.findings)
+        lines.append(_headline(judgement.verdict))
+        lines += (f"  {line}" for line in _gate_lines(judgement))
+    passed = sum(judgement.verdict.passed for judgement in judgements)
+    return "\n".join([*lines, f"{passed} of {len(judgements)} passed"])
+
+
+def _checked(judgement: Judgement) -> dict[str, Any]:
+    verdict = judgement.verdict
+    return {
+        "path": str(verdict.path),
+        "passed": verdict.passed,
+        "summary": verdict.summary.as_json() if verdict.summary else None,
+        "findings": [
+            {
+                "rule": finding.rule,
+                "severity": "fault" if finding.is_fault else "note",
+                "file": str(finding.file),
+                "line": finding.line or None,
+                "message": finding.message,
+                "remedy": finding.remedy,
+            }
+            for finding in verdict.findings
+        ],
+        "equal_epochs": judgement.equal_epochs.as_json() if judgement.equal_epochs else None,
+        "gates": [gate.as_json() for gate in judgement.gates],
+        "remarks": list(judgement.remarks),
+    }
+
+
+def as_json(judgements: Sequence[Judgement]) -> str:
+    passed = all(judgement.verdict.passed for judgement in judgements)
+    checked = [_checked(judgement) for judgement in judgements]
     return json.dumps({"format_version": FORMAT_VERSION, "passed": passed, "checked": checked}, indent=1)
 
 
-def as_junit(verdicts: Sequence[Verdict]) -> str:
-    failures = sum(not verdict.passed for verdict in verdicts)
+def _properties(judgement: Judgement) -> Iterator[tuple[str, Any]]:
+    """The figures of the JSON form, under flat names."""
+    checked = _checked(judgement)
+    if checked["summary"]:
+        yield from ((key, checked["summary"][key]) for key in _JUNIT_FIGURES)
+    for key, value in (checked["equal_epochs"] or {}).items():
+        yield f"equal_epochs.{key}", value
+    for gate in checked["gates"]:
+        yield from ((f"{gate['gate']}.{key}", value) for key, value in gate.items() if key != "gate")
+
+
+def as_junit(judgements: Sequence[Judgement]) -> str:
+    failures = sum(not judgement.verdict.passed for judgement in judgements)
     suite = ElementTree.Element(
-        "testsuite", name="fractalbench", tests=str(len(verdicts)), failures=str(failures)
+        "testsuite", name="fractalbench", tests=str(len(judgements)), failures=str(failures)
     )
-    for verdict in verdicts:
+    for judgement in judgements:
+        verdict = judgement.verdict
         case = ElementTree.SubElement(suite, "testcase", classname="check", name=one_line(str(verdict.path)))
         if faults := [finding for finding in verdict.findings if finding.is_fault]:
             broken = ", ".join(dict.fromkeys(finding.rule for finding in faults))
-            ElementTree.SubElement(case, "failure", message=broken).text = "\n".join(
-                map(finding_text, faults)
-            )
+            failure = ElementTree.SubElement(case, "failure", message=broken)
+            failure.text = "\n".join(map(finding_text, faults))
+        if figures := [(name, value) for name, value in _properties(judgement) if value is not None]:
+            properties = ElementTree.SubElement(case, "properties")
+            for name, value in figures:
+                ElementTree.SubElement(properties, "property", name=name, value=json.dumps(value))
+        if lines := _gate_lines(judgement):
+            ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
     return ElementTree.tostring(suite).decode()
 
 

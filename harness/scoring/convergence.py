@@ -11,7 +11,7 @@ from fractalbench import rules
 from fractalbench.harness.scoring import student
 
 LEAST_RUNS = 10
-_LEAST_DEVIATION = 0.5
+LEAST_DEVIATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class ConvergencePoint:
     @classmethod
     def of(cls, epochs: Sequence[int]) -> Self:
         kept = sorted(epochs)[1:-1]
-        return cls(statistics.fmean(kept), max(_LEAST_DEVIATION, statistics.pstdev(epochs)), len(kept))
+        return cls(statistics.fmean(kept), max(LEAST_DEVIATION, statistics.pstdev(epochs)), len(kept))
 
     @property
     def limit(self) -> float:

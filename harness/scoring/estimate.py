@@ -8,6 +8,7 @@ from typing import Self
 
 from fractalbench import rules
 from fractalbench.harness.scoring import score, student
+from fractalbench.harness.terminal.text import change, figure
 
 
 @dataclass(frozen=True)
@@ -70,3 +71,14 @@ class Estimate:
 
 def _log_ratio(larger: float, smaller: float) -> float:
     return math.log(larger / smaller) if smaller > 0 else math.inf
+
+
+def describe_interval(estimate: Estimate) -> str:
+    high = figure(estimate.high) if math.isfinite(estimate.high) else "unbounded"
+    return f"95% interval {figure(estimate.low) if estimate.low else 0} to {high}"
+
+
+def describe_change(ratio: Estimate) -> str:
+    """Such as +2.0% (95% interval +1.1% to +2.9%)."""
+    high = change(ratio.high) if math.isfinite(ratio.high) else "unbounded"
+    return f"{change(ratio.value)} (95% interval {change(ratio.low)} to {high})"

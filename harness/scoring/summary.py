@@ -75,9 +75,13 @@ class RunSummary:
         return value if self.succeeded and value is not None else math.inf
 
 
+def _has_later_epochs(runs: Sequence[RunSummary]) -> bool:
+    return any(run.succeeded and run.epoch_time_s for run in runs)
+
+
 def _epoch_time(runs: Sequence[RunSummary]) -> Estimate:
     """Of the later epochs. If every run ended after its first, that is all there is to time."""
-    if any(run.succeeded and run.epoch_time_s for run in runs):
+    if _has_later_epochs(runs):
         timed = [run for run in runs if run.epoch_time_s or not run.succeeded]
         return Estimate.of_runs([run.or_slowest(run.epoch_time_s) for run in timed])
     return Estimate.of_runs([run.or_slowest(run.first_epoch_time_s) for run in runs])
@@ -196,6 +200,17 @@ class Summary(dict[str, Any]):
 
     def __post_init__(self) -> None:
         self.update(self.as_json())
+
+    @property
+    def scored(self) -> Score:
+        """For code that is only given results with a score."""
+        assert self.score is not None
+        return self.score
+
+    @property
+    def has_later_epochs(self) -> bool:
+        """If not, the epoch time is that of the first epoch."""
+        return _has_later_epochs(self.runs)
 
     @property
     def fom(self) -> float | None:

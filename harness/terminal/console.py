@@ -77,14 +77,16 @@ def _bar(title: str) -> Iterator[Listener]:
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, transient=True, refresh_per_second=4) as bars:
-        stage, task = None, bars.add_task(printable(title), total=None)
+        stage = None
+        task = bars.add_task(printable(title), total=None)
 
         def listen(event: Mapping[str, Any]) -> None:
             nonlocal stage, task
             if "note" in event:
                 bars.console.print(Text(printable(f"{title}: {event['note']}")))
                 return
-            if stage != (stage := event.get("stage")):
+            if event.get("stage") != stage:
+                stage = event.get("stage")
                 bars.remove_task(task)
                 task = bars.add_task(printable(f"{title}: {stage}"), total=event.get("total") or None)
             bars.update(task, completed=event.get("done"))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 def printable(text: str) -> str:
@@ -33,9 +34,18 @@ def figure(value: float) -> str:
     return f"{value:.0f}" if value >= 1e4 else f"{value:#.5g}"
 
 
+def change(ratio: float) -> str:
+    """Such as +2.5% for 1.025. A change that rounds to nothing is +0.0%."""
+    return f"{ratio - 1:+z.1%}"
+
+
 def metric(value: float, unit: str) -> str:
-    power = next((power for power in range(6) if value < 999.5 * 1000**power), 6)
-    return f"{value / 1000**power:.3g} {' kMGTPE'[power].strip()}{unit}"
+    """Three digits and a prefix, such as 53.2 Mvoxels/s."""
+    for prefix in _PREFIXES[:-1]:
+        if value < 999.5:
+            return f"{value:.3g} {prefix}{unit}"
+        value /= 1000
+    return f"{value:.3g} {_PREFIXES[-1]}{unit}"
 
 
 def spans(ascending: Iterable[int]) -> str:
