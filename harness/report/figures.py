@@ -2,37 +2,55 @@
 
 import csv
 import io
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fractalbench.harness.report import plots
 from fractalbench.harness.terminal import console
-from fractalbench.reference.runtime import atomic, caches
+from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import describe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TRAINING, _VALIDATION = "#0072b2", "#d55e00"
-# File name, title, label of the y axis, and for each line its column, label and colour.
-_FIGURES = (
-    ("train_loss", "Training loss", "loss", [("overall_loss", "training", _TRAINING)]),
-    ("val_loss", "Validation loss", "loss", [("val_loss_avg", "validation", _VALIDATION)]),
-    (
-        "val_dice",
+_TRAINING = plots.COLOURS[0]
+_VALIDATION = plots.COLOURS[1]
+
+
+@dataclass(frozen=True)
+class _Curve:
+    column: str
+    label: str
+    colour: str
+
+
+@dataclass(frozen=True)
+class _Chart:
+    title: str
+    unit: str
+    curves: list[_Curve]
+    shows_target: bool = False
+
+
+_CHARTS = {
+    "train_loss": _Chart("Training loss", "loss", [_Curve("overall_loss", "training", _TRAINING)]),
+    "val_loss": _Chart("Validation loss", "loss", [_Curve("val_loss_avg", "validation", _VALIDATION)]),
+    "val_dice": _Chart(
         "Validation Dice",
         "Dice",
-        [("val_dice", "validation", _VALIDATION), ("train_dice", "training (soft)", _TRAINING)],
+        [_Curve("val_dice", "validation", _VALIDATION), _Curve("train_dice", "training (soft)", _TRAINING)],
+        shows_target=True,
     ),
-    (
-        "epoch_time",
+    "epoch_time": _Chart(
         "Time per epoch",
         "seconds",
         [
-            ("epoch_duration", "whole epoch", _TRAINING),
-            ("validation_duration", "its validation", _VALIDATION),
+            _Curve("epoch_duration", "whole epoch", _TRAINING),
+            _Curve("validation_duration", "its validation", _VALIDATION),
         ],
     ),
-)
+}
 
 
 def save(figure: "Figure", path: Path) -> Path:
@@ -43,28 +61,29 @@ def save(figure: "Figure", path: Path) -> Path:
     return path
 
 
-def run_figures(rows: list[dict[str, str]], target: float) -> dict[str, "Figure"]:
-    caches.redirect()
-    from matplotlib.figure import Figure  # Slow to import.
-    from matplotlib.ticker import MaxNLocator
+def _draw(chart: _Chart, rows: list[dict[str, str]], target: float) -> "Figure":
+    epochs = [int(row["epoch"]) for row in rows]
+    figure = plots.new_figure(6, 3.6)
+    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.14, top=0.9)
+    axes = figure.add_subplot(title=chart.title, xlabel="epoch", ylabel=chart.unit, xlim=(0.5, epochs[-1] + 0.5))
+    plots.style(axes)
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    for curve in chart.curves:
+        values = [float(row[curve.column]) for row in rows]
+        axes.plot(epochs, values, marker="o" if len(rows) < 50 else "", color=curve.colour, label=curve.label)
+    if chart.shows_target:
+        axes.axhline(target, color="0.3", linestyle="--", linewidth=1, label=f"target {target:g}")
+        axes.set_ylim(0, 1.04)
+    else:
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.08)
+    if len(chart.curves) > 1:
+        axes.legend(frameon=False)
+    return figure
 
-    epochs, figures = [int(row["epoch"]) for row in rows], {}
-    for name, title, unit, lines in _FIGURES:
-        figure = figures[name] = Figure(figsize=(6, 3.6))
-        figure.subplots_adjust(left=0.11, right=0.97, bottom=0.14, top=0.9)
-        axes = figure.add_subplot(title=title, xlabel="epoch", ylabel=unit, xlim=(0.5, epochs[-1] + 0.5))
-        for column, label, colour in lines:
-            values = [float(row[column]) for row in rows]
-            axes.plot(epochs, values, marker="o" if len(rows) < 50 else "", color=colour, label=label)
-        if name == "val_dice":
-            axes.axhline(target, color="0.3", linestyle="--", linewidth=1, label=f"target {target:g}")
-        axes.set_ylim(0, 1.04 if name == "val_dice" else axes.get_ylim()[1] * 1.08)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-        if len(lines) > 1:
-            axes.legend(frameon=False)
-    return figures
+
+def run_figures(rows: list[dict[str, str]], target: float) -> dict[str, "Figure"]:
+    """By the name of their files."""
+    return {name: _draw(chart, rows, target) for name, chart in _CHARTS.items()}
 
 
 def draw_run_safely(run_folder: Path, target: float) -> None:

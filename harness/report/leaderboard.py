@@ -1,39 +1,87 @@
 """Who stands where, from the checker's verdicts."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from fractalbench import rules
 from fractalbench.harness.compliance.checker import Verdict
+from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.studies import Study, find_studies
-
-Summary = Mapping[str, Any]
+from fractalbench.harness.report.submitted import description_of
+from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs, pooled_epochs
+from fractalbench.harness.scoring.estimate import Estimate
+from fractalbench.harness.scoring.summary import Summary
 
 
 @dataclass(frozen=True)
 class Entry:
-    place: int
-    within_noise_of: list[int]
-    """The places whose confidence intervals overlap this one's."""
     path: str
     summary: Summary
+    hardware: str
+    """The model of its accelerator, or of its processor if it used none."""
+    equal_epochs: EqualEpochs | None
+    audit: str | None
+    """What a reviewer's audit found."""
+    page: str
+    """Its own page, relative to the leaderboard's."""
+    place: int = 0
+    within_noise_of: tuple[int, ...] = ()
+    """The places whose confidence intervals overlap this one's."""
+
+    def ranked_fom(self, at_equal_epochs: bool) -> Estimate:
+        return self.equal_epochs.fom if at_equal_epochs and self.equal_epochs else self.summary.scored.fom
 
 
 @dataclass(frozen=True)
-class Board:
+class Contest:
+    """Results of one contest are ranked against each other."""
+
     problem: str
     division: str
     apart: bool
     """Vendors' own code in the closed division, which no convergence point could vouch for."""
+    global_batch_size: int | None
+    """Only where the ranking is by the FOM at equal epochs, which holds within one global batch."""
+
+    @classmethod
+    def of(cls, summary: Summary, at_equal_epochs: bool) -> Self:
+        is_closed = summary.division == "closed"
+        is_own_code = summary.implementation != "reference"
+        apart = is_closed and is_own_code and summary.scored.convergence == "not compared"
+        batch = summary.layout.global_batch_size if at_equal_epochs and is_closed else None
+        return cls(summary.problem, summary.division, apart, batch)
+
+    def order(self) -> tuple[int, str, bool, int]:
+        """The largest problem comes first."""
+        size = list(rules.problems()).index(self.problem)
+        return -size, self.division, self.apart, self.global_batch_size or 0
+
+
+@dataclass(frozen=True)
+class Board(Contest):
     entries: list[Entry]
 
     @property
+    def at_equal_epochs(self) -> bool:
+        """Whether it is ranked by the FOM at equal epochs."""
+        return self.global_batch_size is not None
+
+    @property
+    def shared_epochs(self) -> float | None:
+        """The E of its FOMs at equal epochs, if all are of one global batch."""
+        if len({entry.summary.layout.global_batch_size for entry in self.entries}) > 1:
+            return None
+        first = self.entries[0].equal_epochs
+        return first.epochs if first else None
+
+    @property
     def title(self) -> str:
-        apart = ": own code, convergence not compared" if self.apart else ""
-        return f"{self.problem}, {self.division} division{apart}"
+        title = f"{self.problem}, {self.division} division"
+        if self.at_equal_epochs and self.shared_epochs:
+            title += f", global batch {self.global_batch_size}, by the FOM {at_epochs(self.shared_epochs)}"
+        return f"{title}: own code, convergence not compared" if self.apart else title
 
 
 @dataclass(frozen=True)
@@ -42,19 +90,15 @@ class Unranked:
     reasons: list[str]
 
 
-def _overlap(first: Summary, second: Summary) -> bool:
-    lows, highs = zip(first["fom_interval"], second["fom_interval"], strict=True)
-    return bool(max(lows) <= min(high or math.inf for high in highs))
-
-
-def _entries(members: list[tuple[str, Summary]]) -> list[Entry]:
-    placed = list(enumerate(sorted(members, key=lambda member: (-member[1]["fom"], member[0])), start=1))
-    return [
-        Entry(
-            place, [n for n, (_, other) in placed if n != place and _overlap(summary, other)], path, summary
-        )
-        for place, (path, summary) in placed
-    ]
+def _board(contest: Contest, entries: Sequence[Entry]) -> Board:
+    at_equal_epochs = contest.global_batch_size is not None
+    order = sorted(entries, key=lambda entry: (-entry.ranked_fom(at_equal_epochs).value, entry.path))
+    foms = {place: entry.ranked_fom(at_equal_epochs) for place, entry in enumerate(order, start=1)}
+    placed = []
+    for place, entry in enumerate(order, start=1):
+        near = tuple(other for other, fom in foms.items() if other != place and fom.overlaps(foms[place]))
+        placed.append(replace(entry, place=place, within_noise_of=near))
+    return Board(contest.problem, contest.division, contest.apart, contest.global_batch_size, placed)
 
 
 def _reasons(verdict: Verdict) -> list[str]:
@@ -67,6 +111,22 @@ def _reasons(verdict: Verdict) -> list[str]:
     return [] if verdict.is_submission else ["SUB-2: these logs are not in a submission's layout"]
 
 
+def _hardware(verdict: Verdict, summary: Summary) -> str:
+    """What the ranks measured comes before what the submitter declared."""
+    if summary.device == "cpu":
+        return summary.processor or str(description_of(verdict).get("host_processor_model_name", ""))
+    return summary.accelerator or str(description_of(verdict).get("accelerator_model_name", ""))
+
+
+def epochs_by_workload(summaries: Iterable[Summary]) -> Mapping[Workload, float]:
+    """The pooled epochs of scored results, wherever the FOM at equal epochs applies."""
+    groups = defaultdict(list)
+    for summary in summaries:
+        if not Workload.of(summary).unequal_epochs():
+            groups[Workload.of(summary)].append(summary)
+    return {workload: pooled_epochs(members) for workload, members in groups.items()}
+
+
 @dataclass(frozen=True)
 class Leaderboard:
     boards: list[Board]
@@ -74,16 +134,29 @@ class Leaderboard:
     unranked: list[Unranked]
 
     @classmethod
-    def of(cls, verdicts: Iterable[Verdict]) -> Self:
-        groups: dict[tuple[str, str, bool], list[tuple[str, Summary]]] = defaultdict(list)
+    def of(cls, verdicts: Iterable[Verdict], *, at_equal_epochs: bool = False) -> Self:
+        ranked: list[tuple[Verdict, Summary]] = []
         unranked = []
         for verdict in verdicts:
             if reasons := _reasons(verdict):
                 unranked.append(Unranked(str(verdict.path), reasons))
-            elif summary := verdict.summary:
-                own_code = summary["implementation"] != "reference" and summary["division"] == "closed"
-                apart = own_code and summary["convergence"] == "not compared"
-                groups[summary["problem"], summary["division"], apart].append((str(verdict.path), summary))
-        order = sorted(groups, key=lambda key: (-list(rules.problems()).index(key[0]), key))
-        ranked = (summary for members in groups.values() for _, summary in members)
-        return cls([Board(*key, _entries(groups[key])) for key in order], find_studies(ranked), unranked)
+            elif verdict.summary:
+                ranked.append((verdict, verdict.summary))
+
+        summaries = [summary for _, summary in ranked]
+        pooled = epochs_by_workload(summaries)
+        names = FileNames()
+        groups = defaultdict(list)
+        for verdict, summary in ranked:
+            epochs = pooled.get(Workload.of(summary))
+            entry = Entry(
+                path=str(verdict.path),
+                summary=summary,
+                hardware=_hardware(verdict, summary),
+                equal_epochs=EqualEpochs.of(summary, epochs) if epochs else None,
+                audit=None,
+                page=f"pages/{names.take(summary.submitter, summary.system, summary.problem)}.html",
+            )
+            groups[Contest.of(summary, at_equal_epochs)].append(entry)
+        boards = [_board(contest, groups[contest]) for contest in sorted(groups, key=Contest.order)]
+        return cls(boards, find_studies(summaries), unranked)

@@ -1,7 +1,10 @@
 """The HTML pages. Each is one file that loads nothing and runs nothing."""
 
 import base64
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +12,22 @@ import jinja2
 
 from fractalbench import rules
 from fractalbench.harness.compliance.checker import Verdict
-from fractalbench.harness.report import plots, tables
+from fractalbench.harness.report import plots, tables, trend_plots
 from fractalbench.harness.report.leaderboard import Board, Leaderboard
-from fractalbench.harness.terminal.text import figure, one_line
+from fractalbench.harness.scoring.equal_epochs import at_epochs
+from fractalbench.harness.scoring.estimate import Estimate, describe_interval
+from fractalbench.harness.terminal.text import counted, figure, one_line
+
+_SOFTWARE = (
+    "software",
+    "container",
+    "implementation",
+    "implementation_digest",
+    "reference_digest",
+    "dataset_digest",
+)
+# One wild interval must not shrink all bars to nothing, so the scale ends at this multiple of the best FOM.
+_LONGEST_SCALE = 2
 
 
 def _as_text(value: object) -> object:
@@ -19,59 +35,99 @@ def _as_text(value: object) -> object:
     return one_line(value) if type(value) is str and not value.isprintable() else value
 
 
-def _render(name: str, **values: Any) -> bytes:
+@cache
+def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    environment = jinja2.Environment(
+    return jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True
     )
-    shared = {"tables": tables, "plots": plots, "figure": figure, "rules_version": rules.VERSION}
-    return environment.get_template(name).render(shared | values).encode()
 
 
-def _listed(values: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [
-        (
-            key,
-            ", ".join(f"{name} {item}" for name, item in value.items()) if isinstance(value, dict) else value,
-        )
-        for key, value in values.items()
-        if value not in ("", None)
-    ]
+def render(name: str, **values: Any) -> bytes:
+    shared = {
+        "tables": tables,
+        "plots": plots,
+        "figure": figure,
+        "counted": counted,
+        "describe_interval": describe_interval,
+        "rules_version": rules.VERSION,
+    }
+    return _environment().get_template(name).render(shared | values).encode()
 
 
-def result_page(verdict: Verdict, description: Mapping[str, Any], picture: Path) -> bytes:
-    runs, values = verdict.runs, verdict.runs[0].values
-    keys = [key for key in rules.schema("settings")["properties"] if key != "training_seed"]
-    software = (
-        "software",
-        "container",
-        "implementation",
-        "implementation_digest",
-        "reference_digest",
-        "dataset_digest",
-    )
-    return _render(
+def listed(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Names and values for a page, without the empty ones."""
+    rows = []
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            value = ", ".join(f"{name} {item}" for name, item in value.items())
+        if value not in ("", None):
+            rows.append((key, str(list(value) if isinstance(value, tuple) else value)))
+    return rows
+
+
+def result_page(
+    verdict: Verdict,
+    description: Mapping[str, Any],
+    picture: bytes | None,
+    *,
+    epochs: float | None = None,
+    audit: str | None = None,
+) -> bytes:
+    """`verdict` has its runs and a summary. `epochs` is the E of the FOM at equal epochs."""
+    runs = verdict.runs
+    stated = runs[0].stated
+    settings = asdict(stated.settings)
+    del settings["training_seed"]
+    return render(
         "result.html",
         verdict=verdict,
         summary=verdict.summary,
+        epochs=epochs,
+        audit=audit,
         middle_run=sorted(runs, key=lambda run: run.timeline.seconds)[len(runs) // 2],
-        picture=base64.b64encode(picture.read_bytes()).decode() if picture.exists() else None,
-        system=_listed({key: value for key, value in description.items() if key != "other_software_stack"}),
-        software=_listed({key: values.get(key) for key in software}),
-        settings=_listed({key: values[key] for key in keys}),
+        picture=base64.b64encode(picture).decode() if picture else None,
+        system=listed({key: value for key, value in description.items() if key != "other_software_stack"}),
+        software=listed({key: getattr(stated, key) for key in _SOFTWARE}),
+        settings=listed(settings),
     )
 
 
-def _bars(board: Board) -> list[tuple[float, float, float]]:
-    """For each entry, its FOM and the ends of its interval, in per cent of the column's width."""
-    marks = [(entry.summary["fom"], *entry.summary["fom_interval"]) for entry in board.entries]
-    # One wild interval must not shrink all bars to nothing. It runs to the edge, as one without an end does.
-    best = marks[0][0]
-    full = 1.05 * min(4 * best, max(high or best for _, _, high in marks))
+@dataclass(frozen=True)
+class Bar:
+    """A FOM and its interval, in per cent of the column's width."""
+
+    estimate: Estimate
+    length: float
+    low: float
+    high: float
+    runs_on: bool
+    """Whether the interval goes on past the edge, or has no end."""
+
+
+def bars(estimates: Sequence[Estimate]) -> list[Bar]:
+    best = max(one.value for one in estimates)
+    farthest = max(one.high if math.isfinite(one.high) else 1.2 * best for one in estimates)
+    full = 1.05 * min(_LONGEST_SCALE * best, max(best, farthest))
     return [
-        (100 * fom / full, 100 * low / full, 100 * min(1, (high or full) / full)) for fom, low, high in marks
+        Bar(one, 100 * one.value / full, 100 * one.low / full, 100 * min(1, one.high / full), one.high > full)
+        for one in estimates
     ]
 
 
+def _board_bars(board: Board) -> dict[str, list[Bar]]:
+    """By column. FOMs at different epochs get no bars, which would invite comparing them."""
+    columns = {tables.FOM_COLUMN: bars([entry.summary.scored.fom for entry in board.entries])}
+    if board.shared_epochs:
+        columns[tables.equal_epochs_column(board)] = bars([entry.ranked_fom(True) for entry in board.entries])
+    return columns
+
+
 def leaderboard_page(leaderboard: Leaderboard) -> bytes:
-    return _render("leaderboard.html", leaderboard=leaderboard, bars=_bars)
+    return render(
+        "leaderboard.html",
+        leaderboard=leaderboard,
+        board_bars=_board_bars,
+        trend_plots=trend_plots,
+        at_epochs=at_epochs,
+    )

@@ -1,11 +1,10 @@
 """Scaling studies, put together from the summaries of their points."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-Summary = Mapping[str, Any]
+from fractalbench.harness.scoring.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -15,11 +14,17 @@ class StudyPoint:
     global_batch_size: int
     epochs: float
     fom: float
+    fom_interval: list[float | None]
     fom_efficiency: float
     """FOM per rank, as a fraction of the smallest point's."""
+    epoch_time_s: float
+    epoch_efficiency: float
+    """Likewise epochs per second and rank, in which luck plays no part."""
     step_time_s: float | None
+    step_time_range: list[float] | None
+    """Of the fastest and the slowest run."""
     step_efficiency: float | None
-    """Likewise voxels per second and rank, in which epochs play no part."""
+    """Likewise voxels per second and rank."""
 
 
 @dataclass(frozen=True)
@@ -32,45 +37,44 @@ class Study:
     points: list[StudyPoint]
 
 
-def _point(summary: Summary, first: Summary) -> StudyPoint:
-    layout = summary["layout"]
-
-    def efficiency(key: str) -> float:
-        return float(summary[key] / layout["ranks"] / (first[key] / first["layout"]["ranks"]))
-
+def _point(summary: Summary, smallest: Summary) -> StudyPoint:
+    score = summary.scored
+    growth = summary.layout.ranks / smallest.layout.ranks
+    step_times = [run.step_time_s for run in summary.runs if run.step_time_s]
+    step_efficiency = None
+    if summary.voxels_per_s and smallest.voxels_per_s:
+        step_efficiency = summary.voxels_per_s / smallest.voxels_per_s / growth
     return StudyPoint(
-        ranks=layout["ranks"],
-        shards=layout["shards"],
-        global_batch_size=layout["global_batch_size"],
-        epochs=summary["epochs"],
-        fom=summary["fom"],
-        fom_efficiency=efficiency("fom"),
-        step_time_s=summary["step_time_s"],
-        step_efficiency=efficiency("voxels_per_s")
-        if summary["step_time_s"] and first["step_time_s"]
-        else None,
+        ranks=summary.layout.ranks,
+        shards=list(summary.layout.shards),
+        global_batch_size=summary.layout.global_batch_size,
+        epochs=score.epochs,
+        fom=score.fom.value,
+        fom_interval=score.fom.interval,
+        fom_efficiency=score.fom.value / smallest.scored.fom.value / growth,
+        epoch_time_s=score.epoch_time.value,
+        epoch_efficiency=smallest.scored.epoch_time.value / score.epoch_time.value / growth,
+        step_time_s=summary.step_time_s,
+        step_time_range=[min(step_times), max(step_times)] if step_times else None,
+        step_efficiency=step_efficiency,
     )
+
+
+def _kept_batch(summary: Summary, scaling: str) -> int:
+    """The global batch in a strong study, and the local batch in a weak one."""
+    layout = summary.layout
+    return layout.global_batch_size // max(1, layout.replicas) if scaling == "weak" else layout.global_batch_size
 
 
 def find_studies(summaries: Iterable[Summary]) -> list[Study]:
     """Of scored results. Points that did not keep the study's batch or code form a study of their own."""
     groups = defaultdict(list)
     for summary in summaries:
-        if study := summary["study"]:
-            layout = summary["layout"]
-            kept = layout["global_batch_size"] // (
-                layout["replicas"] or 1 if study["scaling"] == "weak" else 1
-            )
-            title = (
-                summary["submitter"],
-                study["name"],
-                study["scaling"],
-                summary["problem"],
-                summary["division"],
-            )
-            groups[title, kept, summary["implementation"]].append(summary)
+        if study := summary.study:
+            title = (summary.submitter, study["name"], study["scaling"], summary.problem, summary.division)
+            groups[title, _kept_batch(summary, study["scaling"]), summary.implementation].append(summary)
     studies = []
     for (title, *_), members in sorted(groups.items()):
-        members.sort(key=lambda summary: summary["layout"]["ranks"])
+        members.sort(key=lambda summary: summary.layout.ranks)
         studies.append(Study(*title, [_point(summary, members[0]) for summary in members]))
     return studies

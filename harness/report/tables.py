@@ -1,68 +1,98 @@
-"""Results as rows of text, for the terminal and the pages alike, and as CSV and JSON."""
+"""Results as rows of text, for the terminal and the pages alike."""
 
-import csv
-import io
-import json
-from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
-from fractalbench.harness.report.leaderboard import Entry, Leaderboard
+from fractalbench.harness.report.leaderboard import Board, Entry
 from fractalbench.harness.report.studies import Study
+from fractalbench.harness.scoring.comparison import outside_epochs_s
+from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
+from fractalbench.harness.scoring.estimate import Estimate, describe_interval
+from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import counted, figure, metric, one_line, size, spans
 
-FORMAT_VERSION = 1
-BOARD = (
-    "place",
-    "submitter",
-    "system",
-    "FOM (1/Ms)",
-    "within noise of",
-    "time (s)",
-    "energy",
-    "epochs",
-    "step (ms)",
-    "ranks",
-    "batch",
-)
-RUNS = ("run", "seed", "status", "epochs", "Dice", "time (s)")
-STUDY = ("ranks", "FOM (1/Ms)", "efficiency", "step (ms)", "step efficiency", "epochs", "shards", "batch")
-_NAMES = ("problem", "division", "submitter", "system", "implementation", "convergence")
-_NUMBERS = (
-    "fom",
-    "time_to_train_s",
-    "measured_time_s",
-    "energy_j",
-    "epochs",
-    "spread",
-    "step_time_s",
-    "voxels_per_s",
-    "flops_per_s",
-)
-_LAYOUT = ("nodes", "ranks", "replicas", "global_batch_size")
+FOM_COLUMN = "FOM (1/Ms)"
+WIDE_SPREAD = 0.1
+# Of the time to train.
+_NOTABLE_SHARE = 0.01
 
-Summary = Mapping[str, Any]
+
+@dataclass(frozen=True)
+class TextTable:
+    header: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, rows: Sequence[Mapping[str, str]]) -> Self:
+        """From rows of cells by column. A column that is empty in every row is left out."""
+        names = dict.fromkeys(name for row in rows for name in row)
+        header = [name for name in names if any(row.get(name) for row in rows)]
+        return cls(header, [[one_line(row.get(name, "")) for name in header] for row in rows])
+
+    def say(self, title: str = "") -> None:
+        console.say_titled_table(title, self.header, self.rows)
 
 
 def _milliseconds(seconds: float | None) -> str:
     return f"{1000 * seconds:.1f}" if seconds else ""
 
 
-def board_row(entry: Entry) -> list[str]:
+def _seconds(seconds: float | None) -> str:
+    return f"{seconds:.3f}" if seconds else ""
+
+
+def margin(estimate: Estimate) -> str:
+    """The wider side of its interval, such as ±1.2%. A lopsided interval is spelt out."""
+    if not math.isfinite(estimate.high) or estimate.low == 0:
+        return f"({describe_interval(estimate).removeprefix('95% interval ')})"
+    below = 1 - estimate.low / estimate.value
+    above = estimate.high / estimate.value - 1
+    if above > 1.25 * below and above > 0.1:
+        return f"-{below:.0%} +{above:.0%}"
+    return f"±{max(below, above):.1%}"
+
+
+def with_margin(estimate: Estimate) -> str:
+    return f"{figure(estimate.value)} {margin(estimate)}"
+
+
+def equal_epochs_column(board: Board) -> str:
+    return f"FOM {at_epochs(board.shared_epochs)}" if board.shared_epochs else "FOM at equal epochs"
+
+
+def _board_row(board: Board, entry: Entry) -> dict[str, str]:
     summary = entry.summary
-    return [
-        str(entry.place),
-        one_line(summary["submitter"]),
-        one_line(summary["system"]),
-        figure(summary["fom"]),
-        spans(entry.within_noise_of),
-        f"{summary['time_to_train_s']:.3f}",
-        metric(summary["energy_j"], "J") if summary["energy_j"] else "",
-        f"{summary['epochs']:.2f}",
-        _milliseconds(summary["step_time_s"]),
-        str(summary["layout"]["ranks"]),
-        str(summary["layout"]["global_batch_size"]),
-    ]
+    score = summary.scored
+    equal = ""
+    if entry.equal_epochs:
+        equal = figure(entry.equal_epochs.fom.value)
+        if not board.shared_epochs:
+            equal += f" {at_epochs(entry.equal_epochs.epochs)}"
+    return {
+        "place": str(entry.place),
+        "submitter": summary.submitter,
+        "system": summary.system,
+        "hardware": entry.hardware,
+        "nodes": str(summary.layout.nodes),
+        "ranks": str(summary.layout.ranks),
+        "batch": str(summary.layout.global_batch_size),
+        "precision": summary.precision,
+        "date": f"{summary.date:%Y-%m-%d}",
+        FOM_COLUMN: figure(score.fom.value),
+        equal_epochs_column(board): equal,
+        "epoch (s)": _seconds(score.epoch_time.value) + ("" if summary.has_later_epochs else ", cold"),
+        "epochs": f"{score.epochs:.2f}",
+        "energy": metric(score.energy_j, "J") if score.energy_j else "",
+        "within noise of": spans(entry.within_noise_of),
+        "audit": entry.audit or "",
+    }
+
+
+def board_table(board: Board) -> TextTable:
+    return TextTable.of([_board_row(board, entry) for entry in board.entries])
 
 
 def study_title(study: Study) -> str:
@@ -70,95 +100,104 @@ def study_title(study: Study) -> str:
     return one_line(f"{study.submitter}, {study.name}: {what}")
 
 
-def study_rows(study: Study) -> list[list[str]]:
-    return [
+def study_table(study: Study) -> TextTable:
+    return TextTable.of(
         [
-            str(point.ranks),
-            figure(point.fom),
-            f"{point.fom_efficiency:.0%}",
-            _milliseconds(point.step_time_s),
-            f"{point.step_efficiency:.0%}" if point.step_efficiency else "",
-            f"{point.epochs:.2f}",
-            "x".join(map(str, point.shards)),
-            str(point.global_batch_size),
+            {
+                "ranks": str(point.ranks),
+                FOM_COLUMN: figure(point.fom),
+                "efficiency": f"{point.fom_efficiency:.0%}",
+                "step (ms)": _milliseconds(point.step_time_s),
+                "step efficiency": f"{point.step_efficiency:.0%}" if point.step_efficiency else "",
+                "epoch (s)": _seconds(point.epoch_time_s),
+                "epoch efficiency": f"{point.epoch_efficiency:.0%}",
+                "epochs": f"{point.epochs:.2f}",
+                "shards": "x".join(map(str, point.shards)),
+                "batch": str(point.global_batch_size),
+            }
+            for point in study.points
         ]
-        for point in study.points
-    ]
+    )
 
 
-def run_rows(summary: Summary) -> list[list[str]]:
-    return [
+def run_table(summary: Summary) -> TextTable:
+    dropped = summary.dropped_runs
+    return TextTable.of(
         [
-            str(number),
-            str(run["seed"]),
-            run["status"] + (f", in {counted(run['segments'], 'segment')}" if run["segments"] > 1 else ""),
-            str(run["epochs"]),
-            "" if run["dice"] is None else f"{run['dice']:.4f}",
-            f"{run['time_to_train_s']:.3f}",
+            {
+                "run": str(number),
+                "seed": str(run.seed),
+                "status": run.status + (f", in {counted(run.segments, 'segment')}" if run.segments > 1 else ""),
+                "epochs": str(run.epochs),
+                "Dice": "" if run.dice is None else f"{run.dice:.4f}",
+                "time (s)": f"{run.time_to_train_s:.3f}",
+                "first epoch (s)": _seconds(run.first_epoch_time_s),
+                "later epochs (s)": _seconds(run.epoch_time_s),
+                "dropped": dropped.get(number, ""),
+            }
+            for number, run in enumerate(summary.runs)
         ]
-        for number, run in enumerate(summary["runs"])
-    ]
+    )
 
 
-def interval(summary: Summary) -> str:
-    low, high = summary["fom_interval"]
-    return f"95% interval {figure(low)} to {figure(high) if high else 'unbounded'}"
+def unequal_epochs(summary: Summary) -> str | None:
+    """Such as `3 to 8 epochs`, where those account for a wide spread."""
+    counts = [run.epochs for run in summary.runs if run.succeeded]
+    score = summary.scored
+    from_epochs = (max(counts) - min(counts)) * score.epoch_time.value / score.measured_time_s
+    if score.spread > WIDE_SPREAD and from_epochs > score.spread / 2:
+        return f"{min(counts)} to {max(counts)} epochs"
+    return None
 
 
-def facts(summary: Summary) -> list[tuple[str, str]]:
-    """What stands beside a FOM."""
-    if summary["fom"] is None:
-        return []
-    time = f"{summary['time_to_train_s']:.3f} s, spread {summary['spread']:.1%}"
-    if summary["time_to_train_s"] != summary["measured_time_s"]:
-        time += f" (measured {summary['measured_time_s']:.3f} s, scaled to the reference's epochs)"
-    rows = [("time to train", time)]
-    if summary["energy_j"]:
-        rows.append(("energy", metric(summary["energy_j"], "J")))
-    rows.append(("epochs", f"{summary['epochs']:.2f}, convergence {summary['convergence']}"))
-    if summary["step_time_s"]:
-        rates = f"{metric(summary['voxels_per_s'], 'voxels/s')}, {metric(summary['flops_per_s'], 'FLOP/s')}"
-        rows.append(("step", f"{_milliseconds(summary['step_time_s'])} ms, {rates}"))
-    if peak := summary["peak_memory"]:
-        on_device = (
-            f"{size(peak['accelerator_bytes'])} on an accelerator, " if peak["accelerator_bytes"] else ""
-        )
-        rows.append(("peak memory", f"{on_device}{size(peak['host_bytes'])} on the host, for a rank"))
-    if (slowest := summary["slowest_rank"]) and summary["layout"]["ranks"] > 1:
-        text = f"{slowest['rank']} on {one_line(slowest['host'])}, {slowest['excess']:+.1%} on the median"
-        rows.append(("slowest rank", text))
-    return rows
+def wide_spread(summary: Summary) -> str | None:
+    """Why the runs' times are far apart, if they are."""
+    if summary.score is None or summary.score.spread <= WIDE_SPREAD:
+        return None
+    if epochs := unequal_epochs(summary):
+        figure_to_use = "FOM at equal epochs" if summary.division == "closed" else "epoch time"
+        return f"The runs needed {epochs}, which varies by luck. The {figure_to_use} leaves that out."
+    runs = [run for run in summary.runs if run.succeeded]
+    outside = [run.outside_epochs_s for run in runs]
+    if (max(outside) - min(outside)) / summary.score.measured_time_s > summary.score.spread / 2:
+        return f"The runs spent {min(outside):.1f} to {max(outside):.1f} s outside their epochs."
+    paces = [(run.time_to_train_s - run.outside_epochs_s) / run.epochs for run in runs]
+    return f"The runs' speed varied, from {figure(min(paces))} to {figure(max(paces))} s an epoch."
 
 
-def _cell(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula, also after a semicolon that it splits at."""
-    parts = one_line(text).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "').startswith(tuple("=+-@")) else part for part in parts)
+def _time_facts(summary: Summary, epochs: float | None) -> Iterator[tuple[str, str]]:
+    score = summary.scored
+    time = f"{score.time_to_train_s:.3f} s, spread {score.spread:.1%}"
+    if score.time_to_train_s != score.measured_time_s:
+        time += f" (measured {score.measured_time_s:.3f} s, scaled to the reference's epochs)"
+    yield "time to train", time
+    if score.energy_j:
+        yield "energy", metric(score.energy_j, "J")
+    yield "epochs", f"{score.epochs:.2f}, convergence {score.convergence}"
+
+    epoch = f"{figure(score.epoch_time.value)} s ({describe_interval(score.epoch_time)})"
+    if summary.has_later_epochs:
+        yield "epoch time", f"{epoch}, the first {figure(score.first_epoch_time_s)} s"
+    else:
+        yield "epoch time", f"{epoch}, of the first: no run had a second"
+    outside = outside_epochs_s(summary)
+    if outside > _NOTABLE_SHARE * score.measured_time_s:
+        yield "other time", f"{outside:.3f} s after the last validation, or lost to interruptions"
+    if not Workload.of(summary).unequal_epochs():
+        yield "equal epochs", str(EqualEpochs.of(summary, epochs or score.epochs))
 
 
-def as_csv(leaderboard: Leaderboard) -> str:
-    text = io.StringIO()
-    columns = ["place", *_NAMES, *_NUMBERS, "fom_low", "fom_high", *_LAYOUT, "shards", "within_noise_of"]
-    writer = csv.DictWriter(text, [*columns, "ranked_apart", "path", "reason", "format_version"])
-    writer.writeheader()
-    version = {"format_version": FORMAT_VERSION}
-    for board in leaderboard.boards:
-        for entry in board.entries:
-            summary, layout = entry.summary, entry.summary["layout"]
-            writer.writerow(
-                {"place": entry.place, "path": _cell(entry.path), "ranked_apart": int(board.apart)}
-                | {key: _cell(summary[key]) for key in _NAMES}
-                | {key: summary[key] for key in _NUMBERS}
-                | {key: layout[key] for key in _LAYOUT}
-                | dict(zip(("fom_low", "fom_high"), summary["fom_interval"], strict=True))
-                | {"shards": "x".join(map(str, layout["shards"]))}
-                | {"within_noise_of": " ".join(map(str, entry.within_noise_of))}
-                | version
-            )
-    for one in leaderboard.unranked:
-        writer.writerow({"path": _cell(one.path), "reason": _cell(" | ".join(one.reasons))} | version)
-    return text.getvalue()
+def _rank_facts(summary: Summary) -> Iterator[tuple[str, str]]:
+    if summary.voxels_per_s and summary.flops_per_s:
+        rates = f"{metric(summary.voxels_per_s, 'voxels/s')}, {metric(summary.flops_per_s, 'FLOP/s')}"
+        yield "step", f"{_milliseconds(summary.step_time_s)} ms, {rates}"
+    if peak := summary.peak_memory:
+        on_device = f"{size(peak.accelerator_bytes)} on an accelerator, " if peak.accelerator_bytes else ""
+        yield "peak memory", f"{on_device}{size(peak.host_bytes)} on the host, for a rank"
+    if (slowest := summary.slowest_rank) and summary.layout.ranks > 1:
+        yield "slowest rank", f"{slowest.rank} on {one_line(slowest.host)}, {slowest.excess:+.1%} on the median"
 
 
-def as_json(leaderboard: Leaderboard) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION} | asdict(leaderboard), indent=1) + "\n"
+def facts(summary: Summary, epochs: float | None = None) -> list[tuple[str, str]]:
+    """What stands beside a FOM. The FOM at equal epochs is at `epochs`, or else at the result's own."""
+    return [*_time_facts(summary, epochs), *_rank_facts(summary)] if summary.score else []

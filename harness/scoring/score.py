@@ -13,9 +13,9 @@ def trimmed_mean(values: Sequence[float]) -> float | None:
     return mean if math.isfinite(mean) else None
 
 
-def counted_runs(times: Sequence[float]) -> list[int]:
-    """The numbers of the runs that the trimmed mean keeps."""
-    return sorted(range(len(times)), key=times.__getitem__)[1:-1]
+def fastest_first(times: Sequence[float]) -> list[int]:
+    """The numbers of the runs."""
+    return sorted(range(len(times)), key=times.__getitem__)
 
 
 def fom(seconds: float) -> float:

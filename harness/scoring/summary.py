@@ -123,7 +123,7 @@ class Score:
             factor = max(1.0, point.mean / epochs)
         time = Estimate.around(measured * factor, score.half_width(times) * factor)
         finished = [run.time_to_train_s for run in runs if run.succeeded]
-        energies = [runs[number].energy_j for number in score.counted_runs(times)]
+        energies = [runs[number].energy_j for number in score.fastest_first(times)[1:-1]]
         first_epoch = Estimate.of_runs([run.or_slowest(run.first_epoch_time_s) for run in runs])
         return cls(
             convergence=convergence,
@@ -211,6 +211,14 @@ class Summary(dict[str, Any]):
     def has_later_epochs(self) -> bool:
         """If not, the epoch time is that of the first epoch."""
         return _has_later_epochs(self.runs)
+
+    @property
+    def dropped_runs(self) -> dict[int, str]:
+        """The two that the score leaves out, by number, each with the reason."""
+        if self.score is None:
+            return {}
+        fastest, *_, slowest = score.fastest_first([run.or_slowest(run.time_to_train_s) for run in self.runs])
+        return {fastest: "fastest", slowest: "slowest" if self.runs[slowest].succeeded else "failed"}
 
     @property
     def fom(self) -> float | None:
