@@ -1,8 +1,10 @@
 """The end of a campaign: its published files, its own check, and the closing table."""
 
 import json
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
@@ -16,8 +18,13 @@ from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import launch
 from fractalbench.harness.report import pages, plots, tables
 from fractalbench.harness.report.figures import draw_run_safely, save
+from fractalbench.harness.report.studies import find_studies
+from fractalbench.harness.report.submitted import prediction_of
 from fractalbench.harness.results import description
 from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.scoring.estimate import describe_interval
+from fractalbench.harness.scoring.summary import Summary
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import figure
 from fractalbench.reference.runtime import atomic
@@ -26,7 +33,7 @@ from fractalbench.reference.runtime.stop import StopRequest
 
 
 def _shared_description(folder: ResultFolder) -> dict[str, Any]:
-    """The system's description, if results of other problems rest on it."""
+    """The system's description, if other results rest on it."""
     others = [path for path in folder.path.parent.glob("*/summary.json") if path.parent != folder.path]
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(folder.description.read_bytes())) if others else {}
@@ -34,6 +41,7 @@ def _shared_description(folder: ResultFolder) -> dict[str, Any]:
 
 
 def require_own_description(system: System, folder: ResultFolder) -> None:
+    """Refuses a campaign that would contradict the description which other results of the system rest on."""
     shared = _shared_description(folder)
     ours = {
         "division": system.division,
@@ -48,6 +56,11 @@ def require_own_description(system: System, folder: ResultFolder) -> None:
             raise refusal([Fault(system.place("label", "name"), message)])
 
 
+def save_prediction(measured: Mapping[str, Any], folder: ResultFolder) -> None:
+    """From the outcome of a `predict` job."""
+    save(plots.prediction(measured), folder.prediction)
+
+
 def draw_prediction(campaign: Campaign, site: Site, stop: StopRequest) -> None:
     """No picture is worth a result, so any failure is only a warning."""
     try:
@@ -55,61 +68,79 @@ def draw_prediction(campaign: Campaign, site: Site, stop: StopRequest) -> None:
             with console.following(task.title) as listener:
                 outcome = launch(task, site, listener, stop)
             if outcome.status == "success":
-                save(plots.prediction(outcome.measured), campaign.folder.prediction)
+                save_prediction(outcome.measured, campaign.folder)
     except Exception as error:
         console.warn(f"the prediction was not drawn: {describe(error)}")
 
 
-def _publish(campaign: Campaign) -> None:
-    folder, declared = campaign.folder, campaign.system.description
-    campaign.publish_inputs()
+def publish_description(system: System, folder: ResultFolder, run: Run) -> None:
+    """Writes systems/NAME.json, unless that would contradict other results of the system."""
+    for message in description.contradictions(system.description, run.stated.machine).values():
+        console.warn(f"{message}; the measurement is published")
+    shared = _shared_description(folder)
+    if all(shared.get(key, value) == value for key, value in description.logged_fields(run.values).items()):
+        folder.description.parent.mkdir(exist_ok=True)
+        atomic.write_json(folder.description, description.describe(system.description, run.values))
+
+
+def _publish(system: System, folder: ResultFolder) -> None:
     verdict = check_result(folder.path)
     if verdict.summary is None:
         return
-    values = verdict.runs[0].values
-    for message in description.contradictions(declared, values.get("machine", {})).values():
-        console.warn(f"{message}; the measurement is published")
-    shared = _shared_description(folder)
-    if all(shared.get(key, value) == value for key, value in description.logged_fields(values).items()):
-        folder.description.parent.mkdir(exist_ok=True)
-        atomic.write_json(folder.description, description.describe(declared, values))
+    publish_description(system, folder, verdict.runs[0])
     if not folder.summary.exists():
         for run in range(rules.RUNS):
-            draw_run_safely(folder.run(run), campaign.system.settings.target_dice)
-    atomic.write_json(folder.summary, verdict.summary)
+            draw_run_safely(folder.run(run), system.settings.target_dice)
+    atomic.write_json(folder.summary, verdict.summary.as_json())
     for path in (folder.path, folder.description.parent):
         atomic.remove_abandoned(path)
 
 
-def _write_page(campaign: Campaign, verdict: Verdict) -> None:
-    folder, described = (
-        campaign.folder,
-        description.describe(campaign.system.description, verdict.runs[0].values),
-    )
+def _write_page(system: System, folder: ResultFolder, verdict: Verdict) -> None:
+    """No page is worth a result, so any failure is only a warning."""
     try:
-        atomic.write_bytes(folder.report, pages.result_page(verdict, described, folder.prediction))
+        described = description.describe(system.description, verdict.runs[0].values)
+        atomic.write_bytes(folder.report, pages.result_page(verdict, described, prediction_of(verdict)))
     except Exception as error:
         console.warn(f"{folder.report} was not written: {describe(error)}")
 
 
-def _fom(summary: Mapping[str, Any]) -> str:
-    if summary["fom"] is None:
+def _fom(summary: Summary) -> str:
+    if summary.score is None:
         return "none: more than one run failed"
-    unfit = ", NOT FIT TO SUBMIT" if summary["unfit_to_submit"] else ""
-    return f"{figure(summary['fom'])} 1/Ms ({tables.interval(summary)}){unfit}"
+    unfit = ", NOT FIT TO SUBMIT" if summary.unfit_to_submit else ""
+    return f"{figure(summary.score.fom.value)} 1/Ms ({describe_interval(summary.score.fom)}){unfit}"
+
+
+def close_result(system: System, folder: ResultFolder, acceptance: Acceptance) -> Verdict:
+    """Publishes a finished campaign, and judges it as a reviewer would, from its files."""
+    _publish(system, folder)
+    verdict = check_result(folder.path)
+    summary = verdict.summary
+    if summary:
+        _write_page(system, folder, verdict)
+        tables.run_table(summary).say()
+    judgement = acceptance.judge(verdict)
+    for finding in verdict.findings:
+        console.say(finding_text(finding))
+    rows = [("check", f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"), *judgement.rows()]
+    if summary:
+        rows += tables.facts(summary, acceptance.equal_epochs)
+        if reason := tables.wide_spread(summary):
+            rows.append(("wide spread", reason))
+        # Scripts read the FOM from the last line.
+        rows.append(("FOM", _fom(summary)))
+    console.say_rows(rows)
+    return verdict
 
 
 def close(campaign: Campaign, acceptance: Acceptance) -> Verdict:
-    """Judges the result as a reviewer would, from its files."""
-    _publish(campaign)
-    verdict = check_result(campaign.folder.path)
-    if verdict.summary:
-        _write_page(campaign, verdict)
-        console.say_titled_table("", tables.RUNS, tables.run_rows(verdict.summary))
-    acceptance.judge(verdict)
-    for finding in verdict.findings:
-        console.say(finding_text(finding))
-    console.say_rows([("check", f"{'passed' if verdict.passed else 'FAILED'}: {campaign.folder.path}")])
-    if verdict.summary:
-        console.say_rows([*tables.facts(verdict.summary), ("FOM", _fom(verdict.summary))])
-    return verdict
+    campaign.publish_inputs()
+    return close_result(campaign.system, campaign.folder, acceptance)
+
+
+def close_study(verdicts: Sequence[Verdict], results: Path) -> None:
+    console.say()
+    for study in find_studies(one.summary for one in verdicts if one.summary and one.summary.score):
+        tables.study_table(study).say(tables.study_title(study))
+    console.say(f"For the plots: {shlex.join(['harness', 'report', str(results)])}")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from fractalbench.harness.commands import flags
 from fractalbench.harness.compliance.checker import check_paths
-from fractalbench.harness.report import pages, tables
+from fractalbench.harness.report import tables
 from fractalbench.harness.report.leaderboard import Leaderboard
+from fractalbench.harness.report.publish import write_report
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import one_line
-from fractalbench.reference.runtime import atomic
 
 
 def add_arguments(command: ArgumentParser) -> None:
@@ -17,27 +17,27 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument(
         "--out", type=flags.path, default=Path("report"), metavar="DIR", help="default: report"
     )
+    command.add_argument(
+        "--equal-epochs",
+        action="store_true",
+        help="rank closed results by the FOM at equal epochs, each global batch apart",
+    )
 
 
 def main(arguments: Namespace) -> int:
-    leaderboard = Leaderboard.of(check_paths(arguments.paths))
-    contents = {
-        "leaderboard.html": pages.leaderboard_page(leaderboard),
-        # With a byte-order mark, without which Excel garbles accents.
-        "leaderboard.csv": tables.as_csv(leaderboard).encode("utf-8-sig"),
-        "leaderboard.json": tables.as_json(leaderboard).encode(),
-    }
+    verdicts = check_paths(arguments.paths)
+    leaderboard = Leaderboard.of(verdicts, at_equal_epochs=arguments.equal_epochs)
     # Before anything is printed, since `| head` ends the command.
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    for name, content in contents.items():
-        atomic.write_bytes(arguments.out / name, content)
+    written = write_report(leaderboard, arguments.out)
 
     for board in leaderboard.boards:
-        console.say_titled_table(board.title, tables.BOARD, map(tables.board_row, board.entries))
+        tables.board_table(board).say(board.title)
+        if arguments.equal_epochs and (reason := board.unequal_epochs):
+            console.say(f"This board is ranked by the FOM itself: {reason}.\n")
     for study in leaderboard.studies:
-        console.say_titled_table(tables.study_title(study), tables.STUDY, tables.study_rows(study))
+        tables.study_table(study).say(tables.study_title(study))
     for one in leaderboard.unranked:
         console.say("\n  ".join(map(one_line, [f"not ranked: {one.path}", *one.reasons])))
-    for name in contents:
-        console.say(f"Wrote {arguments.out / name}")
+    for path in written:
+        console.say(f"Wrote {path}")
     return 0 if leaderboard.boards else 1

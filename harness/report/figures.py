@@ -53,9 +53,9 @@ _CHARTS = {
 }
 
 
-def save(figure: "Figure", path: Path) -> Path:
+def save(figure: "Figure", path: Path, dpi: int = 110) -> Path:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
+    figure.savefig(picture, format="png", dpi=dpi)
     path.parent.mkdir(parents=True, exist_ok=True)
     atomic.write_bytes(path, picture.getvalue())
     return path

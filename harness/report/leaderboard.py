@@ -69,6 +69,11 @@ class Board(Contest):
         return self.global_batch_size is not None
 
     @property
+    def unequal_epochs(self) -> str | None:
+        """Why its results have no FOM at equal epochs."""
+        return Workload.of(self.entries[0].summary).unequal_epochs()
+
+    @property
     def shared_epochs(self) -> float | None:
         """The E of its FOMs at equal epochs, if all are of one global batch."""
         if len({entry.summary.layout.global_batch_size for entry in self.entries}) > 1:

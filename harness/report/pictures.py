@@ -17,7 +17,9 @@ from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 
-_GALLERY_EDGE, _GALLERY_POINTS, _GALLERY_CATEGORIES = 512, 200_000, 12
+_GALLERY_EDGE = 512
+_GALLERY_POINTS = 200_000
+_GALLERY_CATEGORIES = 12
 # The category itself, then two of its variations.
 _GALLERY_INSTANCES = (0, 2, 59)
 _MOST_POINTS = 40_000
@@ -34,10 +36,13 @@ def label_colours(colours: Image) -> Image:
 
 def _draw_voxels(axes: Any, indices: NDArray[Any], colours: Image, edge: int) -> None:
     stride = max(1, indices.size // _MOST_POINTS)
-    where, colours = np.unravel_index(indices[::stride].astype(np.int64), (edge,) * 3), colours[::stride]
+    where = np.unravel_index(indices[::stride].astype(np.int64), (edge,) * 3)
+    colours = colours[::stride]
     if edge <= _LARGEST_IN_CUBES:
-        filled, faces = np.zeros((edge,) * 3, bool), np.zeros((edge, edge, edge, 3))
-        filled[where], faces[where] = True, colours
+        filled = np.zeros((edge,) * 3, bool)
+        filled[where] = True
+        faces = np.zeros((edge, edge, edge, 3))
+        faces[where] = colours
         axes.voxels(filled, facecolors=faces, edgecolor=(0, 0, 0, 0.3), linewidth=0.3)
     else:
         axes.scatter(*where, c=colours, s=max(0.8, (230 / edge) ** 2), linewidths=0, depthshade=False)
@@ -97,7 +102,8 @@ def volume_in_3d(volume: SparseVolume, number: int, colours: Image) -> Figure:
 
 def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels | None) -> Figure:
     """Along each axis, the slice with the most occupied voxels."""
-    edge, masks = volume.edge, label_colours(colours)
+    edge = volume.edge
+    masks = label_colours(colours)
     where = np.unravel_index(volume.indices.astype(np.int64), (edge,) * 3)
     columns = 2 if prediction is None else 3
     figure = Figure(figsize=(3.4 * columns + 0.4, 10.6), layout="constrained")
@@ -105,7 +111,8 @@ def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels
     seen = []
     for axis, row in enumerate(figure.subplots(3, columns)):
         plane = int(np.bincount(where[axis]).argmax())
-        inside, across = where[axis] == plane, [other for other in range(3) if other != axis]
+        inside = where[axis] == plane
+        across = [other for other in range(3) if other != axis]
         mask = np.zeros((edge, edge), np.uint8)
         mask[where[across[0]][inside], where[across[1]][inside]] = volume.labels[inside]
         panels: list[tuple[str, Any, Image]] = [("image", mask, colours), ("mask", mask, masks)]
@@ -149,6 +156,16 @@ def draw(settings: Settings, number: int | None, weights: Path | None) -> Iterat
     number = volumes.split(settings)[1][0] if number is None else number
     volume = recipe.make(number)
     prediction = predict(settings, volume, colours, weights) if weights else None
+    yield "categories", gallery(recipe, colours)
+    yield "volume", volume_in_3d(volume, number, colours)
+    yield "slices", slices(volume, number, colours, prediction)
+
+
+def figures(settings: Settings, number: int, prediction: Labels | None) -> Iterator[tuple[str, Figure]]:
+    """Each with the name of its file. `prediction` holds a run's labels for volume `number`."""
+    recipe = volumes.Recipe.of(settings.data)
+    colours = sparse.colours(volumes.palette(settings))
+    volume = recipe.make(number)
     yield "categories", gallery(recipe, colours)
     yield "volume", volume_in_3d(volume, number, colours)
     yield "slices", slices(volume, number, colours, prediction)

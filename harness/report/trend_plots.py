@@ -1,7 +1,7 @@
 """Plots across results: a scaling study against its ranks, and a system's campaigns against their dates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -89,7 +89,7 @@ def step_time_against_ranks(study: Study) -> Any:
     return axes
 
 
-def against_dates(title: str, panels: dict[str, Sequence[tuple[datetime, Estimate]]]) -> "Figure":
+def against_dates(title: str, panels: Mapping[str, Sequence[tuple[datetime, Estimate]]]) -> "Figure":
     """One panel for each quantity, one above the other."""
     figure = plots.new_figure(8, 0.8 + 2.1 * len(panels), layout="constrained")
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from fractalbench.harness.scoring import student
 from fractalbench.harness.scoring.convergence import LEAST_DEVIATION
@@ -49,7 +49,7 @@ class Comparison:
     fom: Estimate
     at_epochs: float
     equal_epochs_fom: Estimate | None
-    """None where it does not apply, which `Workload.unequal_epochs` explains."""
+    """None where it does not apply, which `unequal_epochs` explains."""
 
     @classmethod
     def of(cls, result: Summary, baseline: Summary, at_epochs: float | None = None) -> Self:
@@ -68,6 +68,20 @@ class Comparison:
             at_epochs=at_epochs,
             equal_epochs_fom=equal_epochs_fom,
         )
+
+    @property
+    def unequal_epochs(self) -> str | None:
+        return Workload.of(self.result).unequal_epochs(Workload.of(self.baseline))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "epoch_time_ratio": self.epoch_time.as_json(),
+            "epochs_ratio": self.epochs.as_json(),
+            "fom_ratio": self.fom.as_json(),
+            "equal_epochs_fom_ratio": self.equal_epochs_fom.as_json() if self.equal_epochs_fom else None,
+            "no_equal_epochs": self.unequal_epochs,
+            "remarks": list(self.remarks()),
+        }
 
     @property
     def factors(self) -> str:
