@@ -103,8 +103,8 @@ class Acceptance:
             if comparison.equal_epochs_fom and not self.equal_epochs:
                 yield (
                     f"With both {at_epochs(comparison.at_epochs)}, the FOM is "
-                    f"{describe_change(comparison.equal_epochs_fom)} on the baseline's. --equal-epochs judges "
-                    "by that, and leaves luck out."
+                    f"{describe_change(comparison.equal_epochs_fom)} on the baseline's. --equal-epochs "
+                    "judges by that, and leaves luck out."
                 )
         elif self.equal_epochs:
             yield from _unanchored_epochs(summary, self.equal_epochs)
@@ -112,8 +112,8 @@ class Acceptance:
         explained = score.epochs * score.epoch_time.value / score.measured_time_s
         if self.max_epoch_time and explained < _LEAST_EXPLAINED:
             yield (
-                f"Epochs of that length make up only {explained:.0%} of the time to train. The rest is in the "
-                "first epoch or outside the epochs, and only a gate on the FOM sees it."
+                f"Epochs of that length make up only {explained:.0%} of the time to train. The rest is in "
+                "the first epoch or outside the epochs, and only a gate on the FOM sees it."
             )
 
 

@@ -1,5 +1,6 @@
 """A result as `harness compare` reads it, and what differs between such results."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from fractalbench.harness.results.values import RunValues
 from fractalbench.harness.scoring.summary import Summary
 
 NOT_STATED = "not stated"
+_DIGEST = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
 
 
 def _text(value: object) -> str:
@@ -95,8 +97,7 @@ class Difference:
     @property
     def shown(self) -> list[str]:
         """The start of a digest is enough to tell it from another."""
-        is_digest = self.key.endswith(("digest", "sha256"))
-        return [value[:19] if is_digest else value for value in self.values]
+        return [_DIGEST.sub(r"\1...", value) for value in self.values]
 
 
 def differences(results: Sequence[Compared]) -> list[Difference]:

@@ -65,7 +65,9 @@ def _draw(chart: _Chart, rows: list[dict[str, str]], target: float) -> "Figure":
     epochs = [int(row["epoch"]) for row in rows]
     figure = plots.new_figure(6, 3.6)
     figure.subplots_adjust(left=0.11, right=0.97, bottom=0.14, top=0.9)
-    axes = figure.add_subplot(title=chart.title, xlabel="epoch", ylabel=chart.unit, xlim=(0.5, epochs[-1] + 0.5))
+    axes = figure.add_subplot(
+        title=chart.title, xlabel="epoch", ylabel=chart.unit, xlim=(0.5, epochs[-1] + 0.5)
+    )
     plots.style(axes)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     for curve in chart.curves:

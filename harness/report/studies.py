@@ -63,7 +63,9 @@ def _point(summary: Summary, smallest: Summary) -> StudyPoint:
 def _kept_batch(summary: Summary, scaling: str) -> int:
     """The global batch in a strong study, and the local batch in a weak one."""
     layout = summary.layout
-    return layout.global_batch_size // max(1, layout.replicas) if scaling == "weak" else layout.global_batch_size
+    return (
+        layout.global_batch_size // max(1, layout.replicas) if scaling == "weak" else layout.global_batch_size
+    )
 
 
 def find_studies(summaries: Iterable[Summary]) -> list[Study]:

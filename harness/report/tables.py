@@ -127,7 +127,8 @@ def run_table(summary: Summary) -> TextTable:
             {
                 "run": str(number),
                 "seed": str(run.seed),
-                "status": run.status + (f", in {counted(run.segments, 'segment')}" if run.segments > 1 else ""),
+                "status": run.status
+                + (f", in {counted(run.segments, 'segment')}" if run.segments > 1 else ""),
                 "epochs": str(run.epochs),
                 "Dice": "" if run.dice is None else f"{run.dice:.4f}",
                 "time (s)": f"{run.time_to_train_s:.3f}",
@@ -195,7 +196,10 @@ def _rank_facts(summary: Summary) -> Iterator[tuple[str, str]]:
         on_device = f"{size(peak.accelerator_bytes)} on an accelerator, " if peak.accelerator_bytes else ""
         yield "peak memory", f"{on_device}{size(peak.host_bytes)} on the host, for a rank"
     if (slowest := summary.slowest_rank) and summary.layout.ranks > 1:
-        yield "slowest rank", f"{slowest.rank} on {one_line(slowest.host)}, {slowest.excess:+.1%} on the median"
+        yield (
+            "slowest rank",
+            f"{slowest.rank} on {one_line(slowest.host)}, {slowest.excess:+.1%} on the median",
+        )
 
 
 def facts(summary: Summary, epochs: float | None = None) -> list[tuple[str, str]]:
@@ -203,7 +207,18 @@ def facts(summary: Summary, epochs: float | None = None) -> list[tuple[str, str]
     return [*_time_facts(summary, epochs), *_rank_facts(summary)] if summary.score else []
 
 
-STUDY = ("ranks", FOM_COLUMN, "efficiency", "step (ms)", "step efficiency", "epoch (s)", "epoch efficiency", "epochs", "shards", "batch")
+STUDY = (
+    "ranks",
+    FOM_COLUMN,
+    "efficiency",
+    "step (ms)",
+    "step efficiency",
+    "epoch (s)",
+    "epoch efficiency",
+    "epochs",
+    "shards",
+    "batch",
+)
 
 
 def study_rows(study: Study) -> list[list[str]]:

@@ -63,7 +63,9 @@ def _label_efficiencies(axes: Any, efficiencies: Sequence[float], offset: tuple[
 def fom_against_ranks(study: Study) -> Any:
     """Each point is labelled with its parallel efficiency."""
     points = study.points
-    measured = [Estimate(one.fom, one.fom_interval[0] or 0, one.fom_interval[1] or math.inf) for one in points]
+    measured = [
+        Estimate(one.fom, one.fom_interval[0] or 0, one.fom_interval[1] or math.inf) for one in points
+    ]
     ideal = [point.fom / point.fom_efficiency for point in points]
     axes = _scaling([point.ranks for point in points], measured, ideal, "FOM (1/Ms)")
     _label_efficiencies(axes, [point.fom_efficiency for point in points], (6, -12))

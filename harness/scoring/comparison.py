@@ -130,7 +130,7 @@ class Comparison:
         yield from self._outside_epochs()
         if result.has_later_epochs != baseline.has_later_epochs:
             which = "baseline" if result.has_later_epochs else "result"
-            yield f"No run of the {which} had a second epoch, so its cold first epoch stands in for later ones."
+            yield f"No run of the {which} had a second epoch, so its cold first epoch stands in."
 
     def _outside_epochs(self) -> Iterator[str]:
         ours, theirs = outside_epochs_s(self.result), outside_epochs_s(self.baseline)

@@ -1,16 +1,21 @@
 import base64
 import csv
 import json
+import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
-from fractalbench.harness.report import figures, pictures, plots
+from fractalbench.harness.report import figures, pages, pictures, plots, tables, trend_plots
+from fractalbench.harness.report.names import FileNames
+from fractalbench.harness.report.publish import write_report
+from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.reference.datagen import sparse, volumes
-from support import workload
+from support import timings, workload
 from support.forgery import Edit, variant
 from support.product import HARNESS, result_in, start, summary_of
 
@@ -73,17 +78,104 @@ def test_the_files_are_written_though_nobody_reads_the_table(result, tmp_path):
     assert rows(tmp_path)[0]["system"] == "box"
 
 
-def test_results_far_apart_are_not_within_the_noise(result):
-    verdicts = [check_result(result) for _ in range(3)]
-    for verdict, fom in zip(verdicts, (100, 91, 70), strict=True):
-        verdict.summary |= {"fom": fom, "fom_interval": [fom - 5, fom + 5]}
-    assert [entry.within_noise_of for entry in Leaderboard.of(verdicts).boards[0].entries] == [[2], [1], []]
+def leaderboard_of(*summaries, **options):
+    return Leaderboard.of([timings.verdict(summary) for summary in summaries], **options)
 
 
-def test_own_code_that_no_point_vouches_for_is_ranked_apart(result):
-    ours, theirs = check_result(result), check_result(result)
-    theirs.summary |= {"implementation": "mine", "convergence": "not compared"}
-    assert [board.apart for board in Leaderboard.of([ours, theirs]).boards] == [False, True]
+def test_results_far_apart_are_not_within_the_noise():
+    summary = timings.summary([4] * 5)
+    scores = [replace(summary.score, fom=Estimate.around(fom, 5)) for fom in (100, 91, 70)]
+    (board,) = leaderboard_of(*(replace(summary, score=score) for score in scores)).boards
+    assert [list(entry.within_noise_of) for entry in board.entries] == [[2], [1], []]
+
+
+def test_own_code_that_no_point_vouches_for_is_ranked_apart():
+    ours, theirs = timings.summary([4] * 5), timings.summary([4] * 5, implementation="mine")
+    assert [board.apart for board in leaderboard_of(ours, theirs).boards] == [False, True]
+
+
+def test_at_equal_epochs_the_faster_machine_beats_the_luckier_one_and_each_batch_stands_apart():
+    results = (
+        timings.summary([3] * 5, epoch_s=10, system="lucky"),
+        timings.summary([5] * 5, epoch_s=8, system="fast"),
+        timings.summary([9] * 5, epoch_s=4, system="big batch", batch=8),
+        timings.summary([2] * 5, epoch_s=9, system="tuned", division="open"),
+    )
+
+    def standings(**options):
+        boards = leaderboard_of(*results, **options).boards
+        return [[entry.summary.system for entry in board.entries] for board in boards]
+
+    assert standings() == [["lucky", "big batch", "fast"], ["tuned"]]
+    assert standings(at_equal_epochs=True) == [["fast", "lucky"], ["big batch"], ["tuned"]]
+    small, large, tuned = leaderboard_of(*results, at_equal_epochs=True).boards
+    assert [entry.equal_epochs.fom.value for entry in small.entries] == pytest.approx([1e6 / 32, 1e6 / 40])
+    assert (small.shared_epochs, large.shared_epochs, tuned.entries[0].equal_epochs) == (4, 9, None)
+    assert not [name for name in tables.board_table(tuned).header if name.startswith("FOM at")]
+
+
+def test_the_published_leaderboard_is_fit_for_a_slide(here, tmp_path):
+    shutil.copytree(timings.H100.parents[2], tmp_path / "tree/site/fractalbench")
+    h100 = tmp_path / "tree/site/fractalbench/results/one-h100/medium"
+    (h100 / "report.html").write_text("<script>the submitter's own page</script>")
+    here("report", h100, "--equal-epochs")
+
+    board = Page(tmp_path / "report/leaderboard.html")
+    for text in ("NVIDIA H100 80GB HBM3", "bf16", "2026-12-25", "7.871", "FOM at 4 epochs", "3 to 8 epochs"):
+        assert text in board.text
+    assert "energy" not in board.text
+    (link,) = board.addresses
+    page = Page(tmp_path / "report" / link)
+    assert ("script" in page.tags, "fastest" in page.text, "varies by luck" in page.text) == (False, True, True)
+    (row,) = rows(tmp_path)
+    assert (row["equal_epochs"], row["ranked_by"], list(row)[-1]) == ("4.0", "equal_epochs_fom", "format_version")
+    assert 1e6 / 36.5 < float(row["equal_epochs_fom"]) < 1e6 / 36.1
+
+
+def test_an_interval_without_an_end_is_drawn_as_one():
+    wild = timings.summary([1, 1, 4, 12, 12], study={"name": "a", "scaling": "strong"})
+    leaderboard = leaderboard_of(wild)
+    assert wild.as_json()["fom_interval"][1] is None
+    page = pages.leaderboard_page(leaderboard).decode()
+    assert (page.count('class="runs-on"'), "to unbounded" in page) == (1, True)
+    axes = trend_plots.fom_against_ranks(leaderboard.studies[0])
+    ((bottom, top),) = axes.collections[0].get_segments()
+    assert (bottom[1], top[1]) == (wild.score.fom.low, axes.get_ylim()[1])
+
+
+@pytest.mark.parametrize(
+    ("epochs", "epoch_s", "explanation"),
+    [
+        ([4, 3, 3, 5, 8], 8, "3 to 8 epochs"),
+        ([4] * 5, [8, 8, 9, 10, 12], "speed varied, from 8.0000 to 12.000 s"),
+        ([100, 100, 100, 100, 101], [8, 8, 9, 10, 12], "speed varied"),
+    ],
+)
+def test_a_wide_spread_is_put_down_to_its_own_cause(epochs, epoch_s, explanation):
+    assert explanation in tables.wide_spread(timings.summary(epochs, epoch_s=epoch_s))
+    assert tables.wide_spread(timings.summary([4] * 5)) is None
+
+
+def test_the_fastest_and_the_failed_run_are_marked_as_dropped():
+    table = tables.run_table(timings.summary([4, 3, 1, 5, 8], failed={2}))
+    assert [row[table.header.index("dropped")] for row in table.rows] == ["", "fastest", "failed", "", ""]
+
+
+def test_names_that_spell_alike_get_files_of_their_own():
+    names = FileNames()
+    taken = [names.take(*words) for words in (("a", "b"), ("A-b",), ("a", "b", "2"), ("../a", "b/"))]
+    assert taken == ["a-b", "a-b-2", "a-b-2-2", "a-b-3"]
+
+
+def test_communication_is_split_where_the_log_splits_it():
+    run = check_result(timings.H100).runs[0]
+    assert list(plots.time_parts(run)) == ["input", "compute", "communication", "validation", "rest"]
+    times = run.values["rank_times"]
+    kinds = {"halo_s": [0, 0, 1.0, 9, 9], "norm_s": [0, 0, 0.5, 9, 9], "gradients_s": [0, 0, 0.25, 9, 9]}
+    split = times | {"quantiles": times["quantiles"] | kinds}
+    parts = plots.time_parts(replace(run, values=run.values | {"rank_times": split}))
+    assert [parts.get(name) for name in ("halo", "norm", "gradients", "communication")] == [1, 0.5, 0.25, None]
+    assert sum(parts.values()) == pytest.approx(36.205)
 
 
 def test_a_vendors_text_stays_text(here, result, tmp_path):
@@ -103,30 +195,31 @@ def test_a_vendors_text_stays_text(here, result, tmp_path):
 
 
 @pytest.mark.parametrize("quantity", ["fom", "step_time_s"])
-def test_a_studys_plot_has_its_points_and_the_ideal_line(here, study, tmp_path, monkeypatch, quantity):
+def test_a_studys_plot_has_its_points_and_the_ideal_line(here, study, tmp_path, quantity):
     here("report", study[0] / "results")
-    assert len(Page(tmp_path / "report/leaderboard.html").addresses) == 2
-    monkeypatch.setattr(plots, "_address", lambda axes: axes)
+    addresses = Page(tmp_path / "report/leaderboard.html").addresses
+    assert len([address for address in addresses if address.startswith("data:")]) == 2
     verdicts = check_paths([study[0] / "results"])
-    ideal, measured = plots.scaling(Leaderboard.of(verdicts).studies[0], quantity).lines
-    one, two = (verdict.summary[quantity] * (1 if quantity == "fom" else 1000) for verdict in verdicts)
+    draw = trend_plots.fom_against_ranks if quantity == "fom" else trend_plots.step_time_against_ranks
+    ideal, measured = draw(Leaderboard.of(verdicts).studies[0]).lines
+    one, two = (getattr(verdict.summary, quantity) * (1 if quantity == "fom" else 1000) for verdict in verdicts)
     assert measured.get_xydata().tolist() == [[1, one], [2, two]]
     assert list(ideal.get_ydata()) == pytest.approx([one, one * (2 if quantity == "fom" else 0.5)])
 
 
-def test_in_a_weak_study_the_ideal_step_time_is_flat(result, monkeypatch):
-    monkeypatch.setattr(plots, "_address", lambda axes: axes)
-    verdicts = [check_result(result), check_result(result)]
-    for verdict, ranks, step in zip(verdicts, (1, 2), (0.04, 0.05), strict=True):
-        verdict.summary["layout"] |= {"ranks": ranks, "replicas": ranks, "global_batch_size": 4 * ranks}
-        verdict.summary |= {
-            "study": {"name": "a", "scaling": "weak"},
-            "step_time_s": step,
-            "voxels_per_s": ranks / step,
-        }
-    axes = plots.scaling(Leaderboard.of(verdicts).studies[0], "step_time_s")
+def test_in_a_weak_study_the_ideal_step_time_is_flat(tmp_path):
+    summaries = []
+    for ranks, step in ((1, 0.04), (2, 0.05)):
+        summary = timings.summary([4] * 5, study={"name": "a", "scaling": "weak"})
+        layout = replace(summary.layout, ranks=ranks, replicas=ranks, global_batch_size=4 * ranks)
+        summaries.append(replace(summary, layout=layout, step_time_s=step, voxels_per_s=ranks / step))
+    leaderboard = leaderboard_of(*summaries)
+    axes = trend_plots.step_time_against_ranks(leaderboard.studies[0])
     assert list(axes.lines[0].get_ydata()) == pytest.approx([40, 40])
     assert [label.get_text() for label in axes.texts] == ["100%", "80%"]
+
+    written = write_report(replace(leaderboard, boards=[]), tmp_path)
+    assert [path.read_bytes()[:4] for path in written if "scaling" in path.name] == [b"\x89PNG"] * 2
 
 
 def test_each_figure_shows_its_own_column():
