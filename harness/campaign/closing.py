@@ -22,7 +22,7 @@ from fractalbench.harness.report.studies import find_studies
 from fractalbench.harness.report.submitted import prediction_of
 from fractalbench.harness.results import description
 from fractalbench.harness.results.folder import ResultFolder
-from fractalbench.harness.results.run import Run
+from fractalbench.harness.results.values import RunValues
 from fractalbench.harness.scoring.estimate import describe_interval
 from fractalbench.harness.scoring.summary import Summary
 from fractalbench.harness.terminal import console
@@ -73,21 +73,21 @@ def draw_prediction(campaign: Campaign, site: Site, stop: StopRequest) -> None:
         console.warn(f"the prediction was not drawn: {describe(error)}")
 
 
-def publish_description(system: System, folder: ResultFolder, run: Run) -> None:
+def publish_description(system: System, folder: ResultFolder, stated: RunValues) -> None:
     """Writes systems/NAME.json, unless that would contradict other results of the system."""
-    for message in description.contradictions(system.description, run.stated.machine).values():
+    for message in description.contradictions(system.description, stated.machine).values():
         console.warn(f"{message}; the measurement is published")
     shared = _shared_description(folder)
-    if all(shared.get(key, value) == value for key, value in description.logged_fields(run.values).items()):
+    if all(shared.get(key, value) == value for key, value in description.logged_fields(vars(stated)).items()):
         folder.description.parent.mkdir(exist_ok=True)
-        atomic.write_json(folder.description, description.describe(system.description, run.values))
+        atomic.write_json(folder.description, description.describe(system.description, vars(stated)))
 
 
 def _publish(system: System, folder: ResultFolder) -> None:
     verdict = check_result(folder.path)
     if verdict.summary is None:
         return
-    publish_description(system, folder, verdict.runs[0])
+    publish_description(system, folder, verdict.runs[0].stated)
     if not folder.summary.exists():
         for run in range(rules.RUNS):
             draw_run_safely(folder.run(run), system.settings.target_dice)

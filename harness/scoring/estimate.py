@@ -10,6 +10,10 @@ from fractalbench import rules
 from fractalbench.harness.scoring import score, student
 from fractalbench.harness.terminal.text import change, figure
 
+# The trimmed mean of five normal values lies within this many standard errors of the truth 95% of the time,
+# by simulation. Student's 4.30, which the FOM's own interval keeps, is an approximation that gives 92.7%.
+STANDARD_ERRORS = 5.38
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -30,7 +34,8 @@ class Estimate:
         Five are trimmed as the score is. Fewer are too few to trim, and give their plain mean.
         """
         if len(values) == rules.RUNS:
-            return cls.around(statistics.fmean(sorted(values)[1:-1]), score.half_width(values))
+            middle = statistics.fmean(sorted(values)[1:-1])
+            return cls.around(middle, STANDARD_ERRORS * score.standard_error(values))
         finite = [value for value in values if math.isfinite(value)]
         if len(finite) == 1:
             return cls.around(finite[0], math.inf)

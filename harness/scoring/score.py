@@ -22,10 +22,13 @@ def fom(seconds: float) -> float:
     return 1e6 / seconds if seconds > 0 else math.inf
 
 
-def half_width(times: Sequence[float]) -> float:
-    """Of the 95% confidence interval of five times' trimmed mean, after Tukey and McLaughlin."""
-    _, low, middle, high, _ = sorted(times)
+def standard_error(values: Sequence[float]) -> float:
+    """Of the trimmed mean of five values, after Tukey and McLaughlin."""
+    _, low, middle, high, _ = sorted(values)
     # The two dropped values are replaced by their neighbours, which is called winsorising.
-    deviation = statistics.stdev([low, low, middle, high, high])
-    standard_error = deviation / (3 / 5 * math.sqrt(5))
-    return student.QUANTILE_975_OF_2 * standard_error
+    return statistics.stdev([low, low, middle, high, high]) / (3 / 5 * math.sqrt(5))
+
+
+def half_width(times: Sequence[float]) -> float:
+    """Of the FOM's confidence interval, in seconds, as the rules define it."""
+    return student.QUANTILE_975_OF_2 * standard_error(times)

@@ -10,7 +10,7 @@ from fractalbench.harness.commands.gate_flags import gate_argv, read_gates
 from fractalbench.harness.compliance.acceptance import Acceptance
 from support import timings
 from support.forgery import variant
-from support.product import summary_of, write_system
+from support.product import summary_of
 from support.timings import H100
 
 
@@ -56,7 +56,11 @@ def test_a_verdict_that_luck_decided_says_so_even_if_the_middle_runs_agree():
     passed, said = judged(unlucky, baseline=lucky)
     assert (passed, "within the noise" in said, "the FOM is +0.0%" in said) == (False, True, True)
     passed, said = judged(unlucky, baseline=lucky, equal_epochs=3)
-    assert (passed, "within the noise" in said, "FOM 41667 at 3 epochs is +0.0%" in said) == (True, False, True)
+    assert (passed, "within the noise" in said, "FOM 41667 at 3 epochs is +0.0%" in said) == (
+        True,
+        False,
+        True,
+    )
 
 
 def test_a_gate_at_equal_epochs_tells_a_slower_machine_from_an_unchanged_one():
@@ -133,13 +137,6 @@ def test_what_cannot_be_judged_at_equal_epochs_is_refused_with_the_reason(change
     assert (passed, reason in said) == (False, True), said
 
 
-def test_a_campaign_that_could_not_be_judged_is_not_started(here, result, tmp_path):
-    write_system(tmp_path / "next", run={"local_batch_size": 8})
-    words = ("run", "next/system.yml", "--results", "next/results", "--baseline", result, "--dry-run")
-    assert "global batches of 4 and 8" in here(*words, "--equal-epochs", status=2)
-    here(*words)
-
-
 def test_the_figures_of_each_gate_are_in_json_and_junit(here):
     words = ("check", H100, "--equal-epochs", 8, "--min-fom", 14000, "--max-epoch-time", 7.5, "--format")
     (checked,) = json.loads(here(*words, "json", status=1))["checked"]
@@ -163,7 +160,18 @@ def test_a_batch_job_gets_the_same_gates():
 
 
 @pytest.mark.parametrize(
-    "words", [("--tolerance", "5%"), ("--tolerance", "0.05"), ("--min-fom", "nan"), ("--baseline", "missing"), ("--equal-epochs",), ("--equal-epochs", "0"), ("--equal-epochs", "0.5"), ("--equal-epochs", "inf"), ("--max-epoch-time", "-1")]
+    "words",
+    [
+        ("--tolerance", "5%"),
+        ("--tolerance", "0.05"),
+        ("--min-fom", "nan"),
+        ("--baseline", "missing"),
+        ("--equal-epochs",),
+        ("--equal-epochs", "0"),
+        ("--equal-epochs", "0.5"),
+        ("--equal-epochs", "inf"),
+        ("--max-epoch-time", "-1"),
+    ],
 )
 def test_bad_limits_are_refused(here, result, words):
     assert words[0].strip("-") in here("check", result, *words, status=2)

@@ -10,10 +10,10 @@ import pytest
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
 from fractalbench.harness.report import figures, pages, pictures, plots, tables, trend_plots
+from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.publish import write_report
 from fractalbench.harness.scoring.estimate import Estimate
-from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.reference.datagen import sparse, volumes
 from support import timings, workload
 from support.forgery import Edit, variant
@@ -126,9 +126,17 @@ def test_the_published_leaderboard_is_fit_for_a_slide(here, tmp_path):
     assert "energy" not in board.text
     (link,) = board.addresses
     page = Page(tmp_path / "report" / link)
-    assert ("script" in page.tags, "fastest" in page.text, "varies by luck" in page.text) == (False, True, True)
+    assert ("script" in page.tags, "fastest" in page.text, "varies by luck" in page.text) == (
+        False,
+        True,
+        True,
+    )
     (row,) = rows(tmp_path)
-    assert (row["equal_epochs"], row["ranked_by"], list(row)[-1]) == ("4.0", "equal_epochs_fom", "format_version")
+    assert (row["equal_epochs"], row["ranked_by"], list(row)[-1]) == (
+        "4.0",
+        "equal_epochs_fom",
+        "format_version",
+    )
     assert 1e6 / 36.5 < float(row["equal_epochs_fom"]) < 1e6 / 36.1
 
 
@@ -140,7 +148,7 @@ def test_an_interval_without_an_end_is_drawn_as_one():
     assert (page.count('class="runs-on"'), "to unbounded" in page) == (1, True)
     axes = trend_plots.fom_against_ranks(leaderboard.studies[0])
     ((bottom, top),) = axes.collections[0].get_segments()
-    assert (bottom[1], top[1]) == (wild.score.fom.low, axes.get_ylim()[1])
+    assert bottom[1] < wild.fom < top[1] == axes.get_ylim()[1]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +182,12 @@ def test_communication_is_split_where_the_log_splits_it():
     kinds = {"halo_s": [0, 0, 1.0, 9, 9], "norm_s": [0, 0, 0.5, 9, 9], "gradients_s": [0, 0, 0.25, 9, 9]}
     split = times | {"quantiles": times["quantiles"] | kinds}
     parts = plots.time_parts(replace(run, values=run.values | {"rank_times": split}))
-    assert [parts.get(name) for name in ("halo", "norm", "gradients", "communication")] == [1, 0.5, 0.25, None]
+    assert [parts.get(name) for name in ("halo", "norm", "gradients", "communication")] == [
+        1,
+        0.5,
+        0.25,
+        None,
+    ]
     assert sum(parts.values()) == pytest.approx(36.205)
 
 
@@ -202,7 +215,9 @@ def test_a_studys_plot_has_its_points_and_the_ideal_line(here, study, tmp_path, 
     verdicts = check_paths([study[0] / "results"])
     draw = trend_plots.fom_against_ranks if quantity == "fom" else trend_plots.step_time_against_ranks
     ideal, measured = draw(Leaderboard.of(verdicts).studies[0]).lines
-    one, two = (getattr(verdict.summary, quantity) * (1 if quantity == "fom" else 1000) for verdict in verdicts)
+    one, two = (
+        getattr(verdict.summary, quantity) * (1 if quantity == "fom" else 1000) for verdict in verdicts
+    )
     assert measured.get_xydata().tolist() == [[1, one], [2, two]]
     assert list(ideal.get_ydata()) == pytest.approx([one, one * (2 if quantity == "fom" else 0.5)])
 

@@ -1,13 +1,13 @@
-import math
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, pooled_epochs, times_at
-from fractalbench.harness.scoring.estimate import Estimate
+from fractalbench.harness.scoring.estimate import STANDARD_ERRORS, Estimate
 from support import timings
 
 SECONDS = st.floats(0.01, 100)
@@ -40,7 +40,7 @@ def test_a_run_of_one_epoch_borrows_the_later_epochs_of_the_others():
 def test_a_single_later_epoch_bounds_nothing():
     summary = timings.summary([1, 1, 1, 1, 2])
     assert summary.as_json()["epoch_time_interval"] == [0, None]
-    assert EqualEpochs.of(summary, 2).fom == Estimate(1e6 / 16, 0, math.inf)
+    assert EqualEpochs.of(summary, 2).fom == Estimate(1e6 / 16, 0, 1e6 / 8)
 
 
 def test_without_any_later_epoch_the_first_stands_in_and_the_interval_allows_for_quicker_ones():
@@ -73,6 +73,14 @@ def test_pooled_epochs_are_scipys_trimmed_mean_of_all_runs():
     assert pooled == pytest.approx(stats.trim_mean(counts, 0.2, axis=None))
 
 
+def test_the_margin_of_five_runs_covers_95_per_cent_of_normal_samples():
+    samples = np.sort(np.random.default_rng(0).normal(size=(200_000, 5)))
+    errors = samples[:, [1, 1, 2, 3, 3]].std(axis=1, ddof=1) / (0.6 * np.sqrt(5))
+    assert errors[0] == pytest.approx(stats.mstats.trimmed_stde(samples[0], (0.2, 0.2)))
+    covered = np.abs(stats.trim_mean(samples, 0.2, axis=1)) < STANDARD_ERRORS * errors
+    assert covered.mean() == pytest.approx(0.95, abs=0.002)
+
+
 @pytest.mark.parametrize("counts", [(3, 4, 5, 8), (1, 1, 2, 3)])
 def test_intervals_cover_the_truth_about_as_often_as_they_say(counts):
     chance = random.Random(1)
@@ -87,6 +95,6 @@ def test_intervals_cover_the_truth_about_as_often_as_they_say(counts):
         return summary.score.epoch_time if summary.has_later_epochs else None, EqualEpochs.of(summary, 4).fom
 
     epochs, foms = zip(*(measured() for _ in range(1000)), strict=True)
-    assert sum(not time.covers(10) for time in epochs if time) < 75
-    assert sum(not fom.covers(1e6 / 45) for fom in foms) < 75
+    assert sum(not time.covers(10) for time in epochs if time) < 65
+    assert sum(not fom.covers(1e6 / 45) for fom in foms) < 65
     assert sum(not one.over(other).covers(1) for one, other in zip(foms[::2], foms[1::2], strict=True)) < 25
