@@ -146,6 +146,17 @@ def _ensure_volumes(
     return results
 
 
+def _require_shared(folder: DataFolder) -> None:
+    """Ranks that each made their volumes in a folder of their own node would leave no whole data set."""
+    # Listing the folders also makes NFS forget which files were missing.
+    present = {path for form in folder.forms for path in (folder.path / form).iterdir()}
+    if missing := [path for path in folder.files() if path not in present]:
+        raise RunError(
+            f"another rank made {missing[0]}, but rank 0 does not see it. "
+            "Choose a dataset_dir that all nodes share, and use stage_dir for their own disks."
+        )
+
+
 def _finish(job: Job, known: Manifest | None, results: list[_Result], progress: Progress) -> Outcome:
     folder = job.data
     settings = job.settings.data
@@ -188,4 +199,5 @@ def generate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Ou
     if reports is None:
         return None
     results = [_Result.from_json(content, folder.forms) for report in reports for content in report]
+    _require_shared(folder)
     return _finish(job, known, results, progress)

@@ -49,10 +49,11 @@ class Team:
         return None
 
     def _is_over(self) -> bool:
-        # Listing the folder makes NFS forget that the file was missing.
-        with suppress(FileNotFoundError):
+        try:
+            # Listing the folder makes NFS forget that the file was missing.
             return self._work.over.name in os.listdir(self._work.path)
-        return False
+        except OSError:
+            return True  # The harness removes a job's work folder once rank 0 has ended.
 
     def _report(self, part: Part) -> None:
         path = self._work.reports / f"{self._rank.index}.json"

@@ -117,7 +117,7 @@ def test_limits_are_found_in_either_version_and_at_any_depth(cgroups, case):
 
 
 def test_without_limits_the_machine_is_the_limit(cgroups):
-    cgroups("", {})
+    cgroups("0::/", {})
     assert limits.memory_limit() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert (limits.cpu_quota(), limits.cpu_limit()) == (None, 64)
 
