@@ -1,10 +1,15 @@
-"""The rules that hold between the five logs of a result."""
+"""The rules that hold between the logs of a result."""
 
 import itertools
+import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fractalbench import rules
+from fractalbench.harness.compliance.figure_rules import steps_fill_the_fastest_epoch
+from fractalbench.harness.compliance.rulebook import is_released
+from fractalbench.harness.results import hardware
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.folder import LOG_NAME
 from fractalbench.harness.results.run import Run
@@ -16,49 +21,60 @@ _SHARED = (
     *("implementation", "implementation_digest", "reference_digest", "software", "container", "staged"),
     *("global_batch_size", "number_of_nodes", "number_of_ranks", "accelerators_per_node", "study"),
 )
+# What an upgrade in the middle of a campaign changes. Releases may count a rank's CPUs differently.
+_OF_A_RELEASE = ("reference_digest", "software", "container", "dataloader_num_workers")
 
 
 def five_runs(runs: Sequence[Run], folder: Path) -> Iterator[Finding]:
-    numbers = [run.values["run"] for run in runs if "run" in run.values]
+    numbers = {run.number for run in runs}
     if len(runs) != rules.RUNS:
         yield Finding("SCORE-1", folder, 0, f"there are {len(runs)} logs, not {rules.RUNS}")
-    elif len(numbers) == rules.RUNS and (absent := set(range(rules.RUNS)) - set(numbers)):
-        yield Finding("SCORE-1", folder, 0, f"run {min(absent)} is missing, and another stands twice")
+    elif None not in numbers and (absent := set(range(rules.RUNS)) - numbers):
+        yield Finding("SCORE-1", folder, 0, f"run {min(absent)} is missing, and another is in its place")
     for run in runs:
         named = LOG_NAME.fullmatch(run.path.name)
-        if named and run.values.get("run", int(named[1])) != int(named[1]):
-            yield run.finding("SCORE-1", "run", f"this is the log of run {run.values['run']}")
+        if named and run.number not in (None, int(named[1])):
+            yield run.finding("SCORE-1", "run", f"this is the log of run {run.number}")
 
 
 def seeds_differ(runs: Sequence[Run]) -> Iterator[Finding]:
-    for first, second in itertools.combinations(runs, 2):
-        if first.values["seed"] == second.values["seed"]:
-            yield second.finding("SCORE-2", "seed", f"{first.path.name} has the same seed")
+    by_seed: dict[int, Run] = {}
+    for run in runs:
+        first = by_seed.setdefault(run.stated.seed, run)
+        if first is not run:
+            yield run.finding("SCORE-2", "seed", f"{first.path.name} has the same seed")
 
 
 def runs_form_one_chain(runs: Sequence[Run]) -> Iterator[Finding]:
-    if runs[0].values["run"] == 0 and runs[0].values["previous_log_digest"] is not None:
+    if runs[0].number == 0 and runs[0].stated.previous_log_digest is not None:
         yield runs[0].finding("SCORE-3", "previous_log_digest", "run 0 names a run before it")
     for before, run in itertools.pairwise(runs):
-        if run.values["campaign"] != before.values["campaign"]:
+        if run.stated.campaign != before.stated.campaign:
             yield run.finding("SCORE-3", "campaign", f"{before.path.name} is of another campaign")
-        elif run.values["previous_log_digest"] != before.log.digest():
+        elif run.stated.previous_log_digest != before.log.digest():
             message = f"this run did not follow {before.path.name} as that log now stands"
             yield run.finding("SCORE-3", "previous_log_digest", message)
 
 
 def runs_are_distinct(runs: Sequence[Run]) -> Iterator[Finding]:
-    def traces(run: Run) -> dict[str, object]:
-        return {
-            "final weights": run.values["weights_digest"] if run.succeeded else None,
+    seen: dict[tuple[str, str], Run] = {}
+    for run in runs:
+        traces = {
+            "final weights": run.stated.weights_digest if run.succeeded else None,
             "first losses": run.first_losses and run.first_losses.value,
             "validation losses": [record.metadata.get("loss") for record in run.timeline.validated],
         }
+        # Among thousands of instances, two can share one short number by chance.
+        if len(runs) > rules.RUNS and run.epochs == 1:
+            del traces["validation losses"]
+        for name, trace in traces.items():
+            first = seen.setdefault((name, repr(trace)), run)
+            if trace and first is not run:
+                yield run.finding("SCORE-4", None, f"{first.path.name} has the same {name}")
+                break
 
-    for first, second in itertools.combinations(runs, 2):
-        theirs = traces(first)
-        if same := [name for name, trace in traces(second).items() if trace and trace == theirs[name]]:
-            yield second.finding("SCORE-4", None, f"{first.path.name} has the same {' and '.join(same)}")
+
+def runs_follow_each_other(runs: Sequence[Run]) -> Iterator[Finding]:
     for before, run in itertools.pairwise(runs):
         if before.timeline.stop and run.timeline.segments:
             start = run.timeline.segments[0].start
@@ -66,31 +82,73 @@ def runs_are_distinct(runs: Sequence[Run]) -> Iterator[Finding]:
                 yield run.finding("SCORE-4", start, f"this run starts before {before.path.name} stops")
 
 
+def _differing(runs: Sequence[Run], key: str) -> Iterator[Finding]:
+    """The runs whose value is not the commonest."""
+    values = [run.values.get(key) for run in runs]
+    if values.count(values[0]) == len(values):
+        return
+    texts = [json.dumps(value, sort_keys=True) for value in values]
+    usual = values[texts.index(Counter(texts).most_common(1)[0][0])]
+    for run, value in zip(runs, values, strict=True):
+        if value != usual:
+            yield run.finding(
+                "DIV-2", key, f"{key} is {quoted(value)} here and {quoted(usual)} in other runs"
+            )
+
+
+def _by_release(runs: Sequence[Run]) -> list[Sequence[Run]]:
+    """One group, unless all are runs of released references."""
+    if not all(run.stated.is_reference and is_released(run.stated.reference_digest) for run in runs):
+        return [runs]
+    groups: dict[str | None, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(run.stated.reference_digest, []).append(run)
+    return list(groups.values())
+
+
 def settings_are_shared(runs: Sequence[Run]) -> Iterator[Finding]:
-    keys = [*_SHARED, *(key for key in rules.schema("settings")["properties"] if key != "training_seed")]
+    releases = _by_release(runs)
+    settings = [key for key in rules.schema("settings")["properties"] if key != "training_seed"]
+    for key in (*_SHARED, *settings):
+        for group in releases if key in _OF_A_RELEASE else [runs]:
+            yield from _differing(group, key)
+    for group in releases[1:]:
+        message = f"two released references ran in this campaign: {runs[0].path.name} is of another release"
+        yield group[0].note("CODE-1", "reference_digest", message)
 
-    def stated(run: Run) -> dict[str, object]:
-        models = {
-            key: text for key, text in run.values.get("machine", {}).items() if key.endswith("model_name")
-        }
-        return {key: run.values.get(key) for key in keys} | {"machine": models}
 
-    all_stated = [stated(run) for run in runs]
-    for key in all_stated[0]:
-        values = [one[key] for one in all_stated]
-        usual = max(values, key=values.count)
-        for run, value in zip(runs, values, strict=True):
-            if value != usual:
-                yield run.finding(
-                    "DIV-2", key, f"{key} is {quoted(value)} here and {quoted(usual)} in other runs"
-                )
+def nodes_are_of_one_kind(runs: Sequence[Run]) -> Iterator[Finding]:
+    kinds = Counter(tuple(sorted(run.stated.machine.items())) for run in runs)
+    usual = dict(kinds.most_common(1)[0][0])
+    for run in runs:
+        machine = run.stated.machine
+        for field in hardware.differences(usual, machine)[:1]:
+            message = (
+                f"{field} is {quoted(machine.get(field))} here and {quoted(usual.get(field))} in other runs"
+            )
+            yield run.finding("DIV-2", "machine", message)
+
+
+def check_alike(runs: Sequence[Run]) -> Iterator[Finding]:
+    """The rules for the complete runs of any result, be it of five runs or of many instances."""
+    if runs:
+        yield from seeds_differ(runs)
+        yield from runs_are_distinct(runs)
+        yield from settings_are_shared(runs)
+        yield from nodes_are_of_one_kind(runs)
+        yield from steps_fill_the_fastest_epoch(runs)
 
 
 def check_campaign(runs: Sequence[Run], folder: Path) -> Iterator[Finding]:
     """`runs` are in the order of their numbers."""
+    complete = [run for run in runs if run.is_complete]
     yield from five_runs(runs, folder)
-    if complete := [run for run in runs if run.is_complete]:
-        for rule in (seeds_differ, runs_are_distinct, settings_are_shared):
-            yield from rule(complete)
-        if len(complete) == len(runs):
-            yield from runs_form_one_chain(runs)
+    for run in complete:
+        if run.stated.throughput:
+            yield run.finding(
+                "SCORE-1", "throughput", "this is the log of an instance of a throughput result"
+            )
+    yield from check_alike(complete)
+    yield from runs_follow_each_other(complete)
+    if runs and len(complete) == len(runs):
+        yield from runs_form_one_chain(runs)

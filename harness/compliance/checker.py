@@ -1,173 +1,227 @@
-"""The checker: finds what there is to check below a path, and applies every rule to it."""
+"""The checker: applies every rule to each log and result below a path."""
 
+import hashlib
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.compliance.campaign_rules import check_campaign
+from fractalbench.harness.compliance.campaign_rules import check_alike, check_campaign
 from fractalbench.harness.compliance.log_rules import broken_storage_rules, check_run
 from fractalbench.harness.compliance.submission_rules import check_submission
+from fractalbench.harness.compliance.throughput_rules import check_instances
+from fractalbench.harness.results import tree
+from fractalbench.harness.results.audit_record import AuditRecord
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.results.power import run_energies
 from fractalbench.harness.results.run import Run, other_benchmark, read_run
 from fractalbench.harness.scoring import convergence
-from fractalbench.harness.scoring.summary import summarise
+from fractalbench.harness.scoring.summary import Summary, summarise
+from fractalbench.harness.scoring.throughput import ThroughputSummary, summarise_throughput
 from fractalbench.reference.runtime.errors import InputError, describe
 
-MAX_DEPTH = 16
 MAX_LOGS = 100
-_MOST_OF_A_KIND = 25
-_RESULT_LOG = re.compile(r".*result_\d+\.(txt|log)")
+MAX_THROUGHPUT_RECORDS = 4_000_000
+_MOST_IN_A_FILE = 25
+_MOST_OF_A_RULE = 150
 
 
 @dataclass
 class Verdict:
     path: Path
     findings: list[Finding] = field(default_factory=list)
-    summary: dict[str, Any] | None = None
+    summary: Summary | None = None
     """Recomputed from the logs, if they are five whole runs."""
+    throughput: ThroughputSummary | None = None
+    """Likewise, if they are the instances of a throughput result."""
     runs: list[Run] = field(default_factory=list)
     is_submission: bool = False
     """Whether it is in the layout of one, so that its description and source were checked too."""
+    digest: str | None = None
+    """Of all that the logs state. It ties an audit to this result."""
+    audit: AuditRecord | None = None
+    _counts: Counter[object] = field(default_factory=Counter, repr=False)
 
     @property
     def passed(self) -> bool:
         return not any(finding.is_fault for finding in self.findings)
 
+    @property
+    def campaign(self) -> str | None:
+        summary = self.summary or self.throughput
+        return summary.campaign if summary else None
+
     def add(self, findings: Iterable[Finding]) -> None:
-        seen = Counter((finding.rule, finding.file) for finding in self.findings)
+        """Keeps the first few of a kind, since one cause can give thousands."""
         for finding in findings:
-            kind = (finding.rule, finding.file)
-            seen[kind] += 1
-            if seen[kind] <= _MOST_OF_A_KIND:
-                self.findings.append(finding)
-            elif seen[kind] == _MOST_OF_A_KIND + 1:
-                self.findings.append(Finding(*kind, finding.line, "more of this kind follow from here"))
+            of_rule = (finding.rule, finding.is_fault)
+            in_file = (*of_rule, finding.file)
+            room = min(_MOST_IN_A_FILE - self._counts[in_file], _MOST_OF_A_RULE - self._counts[of_rule])
+            if room >= 0:
+                self._counts.update([of_rule, in_file])
+                self.findings.append(
+                    finding if room else replace(finding, message="more of this kind follow from here")
+                )
 
 
-def _check_log(verdict: Verdict, path: Path, root: Path) -> None:
+def _read(verdict: Verdict, path: Path, root: Path) -> Run | None:
+    """None, with findings, if the file is no log of this benchmark."""
     log = read_log(path, root)
     if other := other_benchmark(log):
         verdict.add([other, *(finding for finding in log.findings if finding.is_fault)])
     elif not log.count:
         verdict.add(log.findings)
     else:
-        verdict.runs.append(read_run(log))
-        verdict.add(check_run(verdict.runs[-1]))
+        return read_run(log)
+    return None
+
+
+def _check_runs(verdict: Verdict, names: Sequence[str], root: Path) -> None:
+    for name in names[:MAX_LOGS]:
+        if run := _read(verdict, verdict.path / name, root):
+            verdict.add(check_run(run))
+            # More than five is a fault already, and memory must not grow with them.
+            if len(verdict.runs) < 2 * rules.RUNS:
+                verdict.runs.append(run)
+    verdict.runs.sort(key=Run.order)
+    if verdict.runs or not names:
+        verdict.add(check_campaign(verdict.runs, verdict.path))
 
 
 def _score(verdict: Verdict, root: Path) -> list[dict[str, Any]]:
     """Returns the summaries that an honest result may hold."""
     runs = verdict.runs
-    if len(runs) != rules.RUNS or not all(
-        run.is_complete and run.timeline.stop and run.timeline.seconds > 0 for run in runs
-    ):
+    if len(runs) != rules.RUNS or not all(run.has_ended for run in runs):
         return []
-    point = convergence.point_for(runs[0].problem.name, runs[0].values["global_batch_size"])
+    point = convergence.point_for(runs[0].stated.problem, runs[0].stated.global_batch_size)
     energies, notes = run_energies(runs, ResultFolder(verdict.path), root)
     verdict.add(notes)
     unfit = broken_storage_rules(runs)
-    summary = verdict.summary = summarise(runs, point, energies, unfit)
-    if summary["fom"] is None:
+    verdict.summary = summarise(runs, point, energies, unfit)
+    score = verdict.summary.score
+    if score is None:
         failed = sum(not run.succeeded for run in runs)
         verdict.add([Finding("SCORE-5", verdict.path, 0, f"{failed} runs failed, so there is no score")])
-    if point and summary["convergence"] == "too fast":
-        message = f"the runs took {summary['epochs']:.2f} epochs, and under {point.limit:.2f} is too fast"
+    elif point and score.convergence == "too fast":
+        message = f"the runs took {score.epochs:.2f} epochs, and under {point.limit:.2f} is too fast"
         verdict.add([Finding("SCORE-6", verdict.path, 0, message)])
     # The points may have been measured after the result was made.
-    return [summary, summarise(runs, None, energies, unfit)]
+    return [verdict.summary.as_json(), summarise(runs, None, energies, unfit).as_json()]
+
+
+def _check_instances(verdict: Verdict, names: Sequence[str], root: Path) -> None:
+    records = 0
+    for name in names:
+        run = _read(verdict, verdict.path / name, root)
+        if run is None:
+            continue
+        if run.has_ended:
+            verdict.add(check_run(run))
+        else:
+            # A dead instance's log may end anywhere, and counts for nothing. It is still published.
+            verdict.add(finding for finding in run.findings if finding.rule == "LOG-4")
+        run.log.forget_signs_of_life()
+        verdict.runs.append(run)
+        records += len(run.log.records)
+        if records > MAX_THROUGHPUT_RECORDS:
+            message = f"the logs together pass the limit of {MAX_THROUGHPUT_RECORDS:,} records here"
+            verdict.add([Finding("LOG-1", run.path, 0, message)])
+            break
+    verdict.runs.sort(key=Run.order)
+    verdict.add(check_instances(verdict.runs, verdict.path))
+    verdict.add(check_alike([run for run in verdict.runs if run.has_ended]))
+
+
+def _score_instances(verdict: Verdict) -> list[dict[str, Any]]:
+    """Returns the summaries that an honest result may hold."""
+    unfit = broken_storage_rules([run for run in verdict.runs if run.has_ended])
+    verdict.throughput = summarise_throughput(verdict.runs, unfit)
+    uncompared = summarise_throughput(verdict.runs, unfit, compare_convergence=False)
+    return [summary.as_json() for summary in (verdict.throughput, uncompared) if summary]
+
+
+def _holds_instances(folder: ResultFolder, names: Sequence[str], in_layout: bool) -> bool:
+    """A submission's folder says so by its name, and a bare folder by its first log."""
+    if in_layout or folder.is_throughput or not names:
+        return folder.is_throughput
+    return bool(read_log(folder.path / names[0], folder.path).all("throughput"))
 
 
 def check_result(path: Path, logs: Sequence[str] | None = None) -> Verdict:
-    verdict, folder = Verdict(path), ResultFolder(Path(os.path.abspath(path)))
-    in_layout = folder.is_in_layout and (
-        folder.path.name in rules.problems() or os.path.lexists(folder.submitter_folder / "systems")
-    )
-    verdict.is_submission, root = in_layout, folder.submitter_folder if in_layout else path
-    names = sorted(filter(_RESULT_LOG.fullmatch, os.listdir(path)) if logs is None else logs)
-    for name in names[:MAX_LOGS]:
-        _check_log(verdict, path / name, root)
-        del verdict.runs[2 * rules.RUNS :]
-    verdict.runs.sort(key=lambda run: run.values.get("run", rules.RUNS))
-    if verdict.runs or not names:
-        verdict.add(check_campaign(verdict.runs, path))
-    summaries = _score(verdict, root)
-    if first := next((run for run in verdict.runs if run.is_complete), None):
-        verdict.add(check_submission(first, folder, in_layout, summaries))
+    folder = ResultFolder(Path(os.path.abspath(path)))
+    verdict = Verdict(path, is_submission=folder.is_submission)
+    root = folder.submitter_folder if verdict.is_submission else path
+    names = tree.result_logs(tree.names_in(path)) if logs is None else logs
+    if _holds_instances(folder, names, verdict.is_submission):
+        _check_instances(verdict, names, root)
+        summaries = _score_instances(verdict)
+    else:
+        _check_runs(verdict, names, root)
+        summaries = _score(verdict, root)
+    if complete := [run for run in verdict.runs if run.is_complete]:
+        verdict.add(check_submission(complete, folder, summaries))
+    digests = "".join(run.log.content_digest() for run in verdict.runs)
+    verdict.digest = hashlib.sha256(digests.encode()).hexdigest()
     return verdict
 
 
-def _is_apart(entry: os.DirEntry[str], siblings: set[str]) -> bool:
-    """A submitter's source and replaced campaigns are no results."""
-    return entry.name.startswith(".") or (entry.name in ("code", "earlier") and "results" in siblings)
+def _refused(path: Path, message: str) -> Verdict:
+    return Verdict(path, [Finding("SUB-1", path, 0, message)])
 
 
-def _walk(root: Path) -> Iterator[Verdict]:
-    pending = [(root, 0)]
-    while pending:
-        folder, depth = pending.pop()
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True)
-        except OSError as error:
-            yield Verdict(folder, [Finding("SUB-1", folder, 0, f"it cannot be read: {error.strerror}")])
-            continue
-        names = {entry.name for entry in entries}
-        if any(map(_RESULT_LOG.fullmatch, names)) or "summary.json" in names:
-            try:
-                yield check_result(folder)
-            except Exception as error:  # Whatever one submission holds, the others are still checked.
-                yield Verdict(
-                    folder, [Finding("SUB-1", folder, 0, f"it cannot be checked: {describe(error)}")]
-                )
-        for entry in entries:
-            path = folder / entry.name
-            if _is_apart(entry, names):
-                continue
-            if entry.is_symlink() and os.path.isdir(path):
-                yield Verdict(
-                    path, [Finding("SUB-1", path, 0, "this is a link to a folder, and is not followed")]
-                )
-            elif entry.is_dir(follow_symlinks=False):
-                if depth == MAX_DEPTH:
-                    yield Verdict(path, [Finding("SUB-1", path, 0, f"it is over {MAX_DEPTH} folders deep")])
-                else:
-                    pending.append((path, depth + 1))
+def _check_file(path: Path) -> Verdict:
+    if tree.is_archive(path.name):
+        return _refused(path, "this is an archive. Unpack it, and check the folder")
+    verdict = Verdict(path)
+    if run := _read(verdict, path, Path(os.path.realpath(path))):
+        verdict.add(check_run(run))
+    return verdict
+
+
+def _check_found(found: Path | Finding) -> Verdict:
+    if isinstance(found, Finding):
+        return Verdict(found.file, [found])
+    try:
+        return check_result(found)
+    except Exception as error:  # Whatever one submission holds, the others are still checked.
+        return _refused(found, f"it cannot be checked: {describe(error)}")
 
 
 def _check_path(path: Path) -> Iterator[Verdict]:
     if not path.is_dir():
-        _check_log(verdict := Verdict(path), path, Path(os.path.realpath(path)))
-        yield verdict
-        return
-    found = False
-    for verdict in _walk(path):
-        found = True
-        yield verdict
-    if not found:
-        if logs := [name for name in os.listdir(path) if name.endswith((".txt", ".log", ".out"))]:
-            yield check_result(path, logs)
-        else:
-            yield Verdict(path, [Finding("SUB-1", path, 0, "there is no log or result here")])
+        yield _check_file(path)
+    elif found := list(tree.find_results(path)):
+        yield from map(_check_found, found)
+    elif logs := tree.other_logs(tree.names_in(path)):
+        yield check_result(path, logs)
+    elif archives := list(filter(tree.is_archive, tree.names_in(path))):
+        yield _refused(path, f"there is no result here, but {archives[0]} is an archive. Unpack it first")
+    else:
+        yield _refused(path, "there is no log or result here")
+
+
+def _find_repeats(verdicts: Sequence[Verdict]) -> None:
+    """Of the copies of a campaign, the first valid submission stands, so that no stray copy can oust it."""
+    standing: dict[str, Verdict] = {}
+    for verdict in sorted(verdicts, key=lambda verdict: (not verdict.passed, not verdict.is_submission)):
+        if verdict.campaign and (first := standing.setdefault(verdict.campaign, verdict)) is not verdict:
+            verdict.add([Finding("SCORE-4", verdict.path, 0, f"{first.path} is the same campaign")])
 
 
 def check_paths(paths: Sequence[Path]) -> list[Verdict]:
     """The verdicts keep no runs, so that memory does not grow with the number of results."""
     if missing := [str(path) for path in paths if not os.path.lexists(path)]:
         raise InputError(f"{', '.join(missing)}: no such file or folder. Check the path.")
-    verdicts: dict[str, Verdict] = {}
-    campaigns: dict[str, Path] = {}
+    by_path: dict[str, Verdict] = {}
     for path in paths:
         for verdict in _check_path(path):
             verdict.runs = []
-            if verdicts.setdefault(os.path.abspath(verdict.path), verdict) is verdict and verdict.summary:
-                first = campaigns.setdefault(verdict.summary["campaign"], verdict.path)
-                if first != verdict.path:
-                    verdict.add([Finding("SCORE-4", verdict.path, 0, f"{first} is the same campaign")])
-    return list(verdicts.values())
+            by_path.setdefault(os.path.abspath(verdict.path), verdict)
+    verdicts = list(by_path.values())
+    _find_repeats(verdicts)
+    return verdicts

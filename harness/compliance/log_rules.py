@@ -1,63 +1,56 @@
 """The rules that one log can break. Each is a function that yields its findings."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from fractalbench import rules
+from fractalbench.harness.compliance.figure_rules import FIGURE_RULES
+from fractalbench.harness.compliance.rulebook import Rulebook, is_released, problem_settings
 from fractalbench.harness.config.division import fixed_settings
-from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.findings import Finding
+from fractalbench.harness.results.log import Record
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference.manifest import DENSE_VOXEL_BYTES
-from fractalbench.reference.settings import Settings
 from fractalbench.reference.training.storage import RAM_DISKS
 
 MAX_INITIALISATION_MS = 30 * 60 * 1000
 # File systems report allocation late and in their own units.
 _LEAST_ALLOCATED = 0.9
-_SEGMENT_LAYOUT = ("number_of_nodes", "number_of_ranks", "dc_num_shards", "local_batch_size", "device")
+# As Python's json writes them. The reader keeps them as text.
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
-Rule = Callable[[Run], Iterator[Finding]]
-_ANY_LOG: list[Rule] = []
-_COMPLETE_LOG: list[Rule] = []
-
-
-def _rule(registry: list[Rule]) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        registry.append(function)
-        return function
-
-    return register
+_ANY_LOG = Rulebook()
+_COMPLETE_LOG = Rulebook()
 
 
-def check_run(run: Run) -> list[Finding]:
-    active = _ANY_LOG + _COMPLETE_LOG if run.is_complete else _ANY_LOG
-    return [*run.findings, *(finding for rule in active for finding in rule(run))]
+def check_run(run: Run) -> Iterator[Finding]:
+    yield from run.findings
+    yield from _ANY_LOG.check(run)
+    if run.is_complete:
+        yield from _COMPLETE_LOG.check(run)
+    if run.has_ended:
+        yield from FIGURE_RULES.check(run)
 
 
 def broken_storage_rules(runs: Sequence[Run]) -> list[str]:
     """Those that a machine may be unable to keep. The result then has a score, but is not fit to submit."""
-    checks = (
-        caches_were_cleared_before_each_segment,
-        closed_data_come_from_durable_storage,
-    )
+    checks = (caches_were_cleared_before_each_segment, closed_data_come_from_durable_storage)
     return sorted({finding.rule for run in runs for check in checks for finding in check(run)})
 
 
-def _reference(run: Run) -> Settings:
-    return resolve(run.problem, {}, ranks=1)
-
-
-@_rule(_ANY_LOG)
+@_ANY_LOG.rule
 def initialisation_is_short_and_comes_first(run: Run) -> Iterator[Finding]:
-    starts, stops = run.log.all("init_start"), run.log.all("init_stop")
+    starts = run.log.all("init_start")
+    stops = run.log.all("init_stop")
     if not starts or not stops:
         yield run.finding("TIME-2", None, f"there is no {'init_stop' if starts else 'init_start'}")
     elif run.timeline.segments:
-        clock, first = run.timeline.segments[0].start, min(record.time_ms for record in starts)
+        clock = run.timeline.segments[0].start
+        first = min(record.time_ms for record in starts)
         if not starts[0].index < stops[0].index <= stops[-1].index < clock.index or first > clock.time_ms:
             yield run.finding("TIME-2", stops[-1], "init_start, init_stop and run_start are out of order")
         elif clock.time_ms - first > MAX_INITIALISATION_MS:
@@ -65,13 +58,14 @@ def initialisation_is_short_and_comes_first(run: Run) -> Iterator[Finding]:
             yield run.finding("TIME-2", clock, f"run_start comes {minutes:.0f} minutes after init_start")
 
 
-@_rule(_ANY_LOG)
+@_ANY_LOG.rule
 def caches_were_cleared_before_each_segment(run: Run) -> Iterator[Finding]:
-    records, after = run.log.all("cache_clear"), -1
+    records = run.log.all("cache_clear")
     for record in records:
         if record.value is not True:
             yield run.finding("TIME-3", record, f"cache_clear is {quoted(record.value)}")
-    indices = iter(record.index for record in records)
+    indices = (record.index for record in records)
+    after = -1
     for segment in run.timeline.segments:
         if next((index for index in indices if index > after), math.inf) > segment.start.index:
             yield run.finding(
@@ -81,17 +75,19 @@ def caches_were_cleared_before_each_segment(run: Run) -> Iterator[Finding]:
         after = segment.start.index
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def closed_data_come_from_durable_storage(run: Run) -> Iterator[Finding]:
-    if run.values["submission_division"] != "closed":
+    if not run.stated.is_closed:
         return
-    settings, records = _reference(run), run.log.all("dataset_storage")
+    settings = problem_settings(run.stated.problem)
+    records = run.log.all("dataset_storage")
     least = DENSE_VOXEL_BYTES * settings.edge**3 * settings.volumes
     if not records:
         yield run.finding("TIME-4", None, "there is no dataset_storage")
     for record in records:
         storage = record.value if isinstance(record.value, dict) else {}
-        kind, allocated = storage.get("file_system"), storage.get("allocated_bytes", "")
+        kind = storage.get("file_system")
+        allocated = storage.get("allocated_bytes", "")
         if not isinstance(kind, str) or not is_number(allocated):
             yield run.finding("TIME-4", record, "dataset_storage lacks file_system or allocated_bytes")
         elif kind.lower() in RAM_DISKS:
@@ -100,42 +96,39 @@ def closed_data_come_from_durable_storage(run: Run) -> Iterator[Finding]:
             yield run.finding(
                 "TIME-4", record, f"only {allocated:,} of the data set's {least:,} bytes were on disk"
             )
-    if run.epochs and run.values["bytes_read"] < least:
-        message = f"{run.values['bytes_read']:,} bytes were read, and the data set has {least:,}"
+    if run.epochs and run.stated.bytes_read < least:
+        message = f"{run.stated.bytes_read:,} bytes were read, and the data set has {least:,}"
         yield run.finding("TIME-4", "bytes_read", message)
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def segments_keep_the_layout_and_the_code(run: Run) -> Iterator[Finding]:
+    first_digest = run.stated.reference_digest
     for record in filter(None, (segment.description for segment in run.timeline.segments)):
-        for key in (*_SEGMENT_LAYOUT, "reference_digest"):
-            if record.metadata.get(key) != run.values.get(key):
-                found = quoted(record.metadata.get(key))
+        for key in (*rules.LAYOUT_KEYS, "reference_digest"):
+            found = record.metadata.get(key)
+            if found == run.values.get(key):
+                continue
+            is_upgrade = key == "reference_digest" and is_released(found) and is_released(first_digest)
+            if is_upgrade and record is not run.timeline.segments[0].description:
+                yield run.note(
+                    "CODE-1", record, "two released references ran in this run: another takes over here"
+                )
+            else:
                 yield run.finding(
-                    "TIME-5", record, f"{key} is {found} here, not {quoted(run.values.get(key))}"
+                    "TIME-5", record, f"{key} is {quoted(found)} here, not {quoted(run.values.get(key))}"
                 )
 
 
-@_rule(_COMPLETE_LOG)
-def measured_work_fits_in_the_time(run: Run) -> Iterator[Finding]:
-    if not run.timeline.stop or "rank_times" not in run.values:
-        return
-    parts = ("input_s", "compute_s", "communication_s")
-    worked = max(sum(rank[part] for part in parts) for rank in run.values["rank_times"]["slowest"])
-    # Segments are timed in whole milliseconds, and an accelerator has its own clock.
-    if worked > 1.01 * run.timeline.seconds + 0.01 * len(run.timeline.segments):
-        message = f"a rank worked for {worked:.3f} s in a run of {run.timeline.seconds:.3f} s"
-        yield run.finding("TIME-1", "rank_times", message)
-
-
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def every_sample_is_counted(run: Run) -> Iterator[Finding]:
-    settings = _reference(run)
-    training, validation = settings.training_volumes, settings.validation_volumes
+    settings = problem_settings(run.stated.problem)
+    training = settings.training_volumes
+    validation = settings.validation_volumes
     for key, expected in (("train_samples", training), ("eval_samples", validation)):
         if run.values[key] != expected:
             yield run.finding("RUN-2", key, f"{key} is {run.values[key]}, not {expected}")
-    steps = math.ceil(training / run.values["global_batch_size"])
+    steps = math.ceil(training / run.stated.global_batch_size)
     for key, name, expected in (
         ("epoch_stop", "samples", training),
         ("epoch_stop", "steps", steps),
@@ -148,28 +141,38 @@ def every_sample_is_counted(run: Run) -> Iterator[Finding]:
                 break
 
 
-@_rule(_COMPLETE_LOG)
+def _diverged_at(run: Run) -> Record | None:
+    """The last record of an aborted run, if its loss is not finite."""
+    stop = run.timeline.stop
+    records = (*run.timeline.trained[-1:], *run.timeline.validated[-1:])
+    last = max(records, key=lambda record: record.index, default=None)
+    is_aborted = stop is not None and stop.metadata.get("status") == "aborted"
+    return last if is_aborted and last and last.metadata.get("loss") in _NOT_FINITE else None
+
+
+@_COMPLETE_LOG.rule
 def losses_are_logged(run: Run) -> Iterator[Finding]:
     def is_loss(value: Any) -> bool:
         return is_number(value) and value > 0
 
-    if not run.timeline.trained:
+    diverged = _diverged_at(run)
+    if not run.timeline.trained or diverged is run.timeline.trained[0]:
         return
-    count = min(
-        rules.LOGGED_STEPS, math.ceil(_reference(run).training_volumes / run.values["global_batch_size"])
-    )
+    steps = math.ceil(problem_settings(run.stated.problem).training_volumes / run.stated.global_batch_size)
+    count = min(rules.LOGGED_STEPS, steps)
     losses = run.first_losses.value if run.first_losses else None
     if not isinstance(losses, list) or len(losses) != count or not all(map(is_loss, losses)):
         yield run.finding(
             "RUN-3", run.first_losses, f"first_losses is not a list of {count} positive numbers"
         )
     for record in (*run.timeline.trained, *run.timeline.validated):
-        if not is_number(loss := record.metadata.get("loss", "")) or loss < 0:
+        loss = record.metadata.get("loss", "")
+        if record is not diverged and (not is_number(loss) or loss < 0):
             yield run.finding("RUN-3", record, f"the loss of this {record.key} is {quoted(loss)}")
             break
 
 
-@_rule(_ANY_LOG)
+@_ANY_LOG.rule
 def dice_is_a_fraction(run: Run) -> Iterator[Finding]:
     for record in run.log.all("eval_accuracy"):
         if not is_number(record.value) or not 0 <= record.value <= 1:
@@ -178,9 +181,10 @@ def dice_is_a_fraction(run: Run) -> Iterator[Finding]:
             )
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def run_stops_at_the_target(run: Run) -> Iterator[Finding]:
-    stop, target = run.timeline.stop, _reference(run).target_dice
+    stop = run.timeline.stop
+    target = problem_settings(run.stated.problem).target_dice
     if stop is None:
         return
     status = stop.metadata.get("status")
@@ -200,73 +204,111 @@ def run_stops_at_the_target(run: Run) -> Iterator[Finding]:
         yield run.finding("RUN-4", stop, "the target was met, but the status is aborted")
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def run_keeps_to_the_epoch_cap(run: Run) -> Iterator[Finding]:
-    if 0 < run.values["epochs"] < run.epochs:
-        message = f"this is epoch {run.values['epochs'] + 1}, past the cap"
-        yield run.finding("RUN-5", run.timeline.validated[run.values["epochs"]], message)
+    cap = run.stated.settings.epochs
+    if 0 < cap < run.epochs:
+        yield run.finding("RUN-5", run.timeline.validated[cap], f"this is epoch {cap + 1}, past the cap")
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
+def run_fails_only_for_a_cause(run: Run) -> Iterator[Finding]:
+    stop = run.timeline.stop
+    if stop is None or stop.metadata.get("status") != "aborted":
+        return
+    if 0 < run.stated.settings.epochs <= run.epochs or _diverged_at(run):
+        return
+    if run.timeline.awaits_loss:
+        message = "this run broke off within an epoch, which is taken to mean a loss that was not finite"
+        yield run.note("RUN-5", stop, message)
+    else:
+        message = f"this run was aborted after {run.epochs} epoch(s), before its cap and with finite losses"
+        yield run.finding("RUN-5", stop, message)
+
+
+@_COMPLETE_LOG.rule
 def seed_is_the_issued_one(run: Run) -> Iterator[Finding]:
-    values = run.values
-    if values["seed"] != values["training_seed"]:
-        yield run.finding(
-            "SCORE-2", "seed", f"seed is {values['seed']}, but training_seed {values['training_seed']}"
-        )
-    issued = rules.issued_seed(values["problem"], values["run"])
-    if values["submission_division"] == "closed" and values["seed"] != issued:
-        yield run.finding(
-            "SCORE-2", "seed", f"the seed of run {values['run']} is {issued}, not {values['seed']}"
-        )
+    stated = run.stated
+    if stated.seed != stated.settings.training_seed:
+        message = f"seed is {stated.seed}, but training_seed {stated.settings.training_seed}"
+        yield run.finding("SCORE-2", "seed", message)
+    issued = rules.issued_seed(stated.problem, stated.run)
+    if stated.is_closed and stated.seed != issued:
+        yield run.finding("SCORE-2", "seed", f"the seed of run {stated.run} is {issued}, not {stated.seed}")
 
 
-@_rule(_COMPLETE_LOG)
+@cache
+def _fixed(problem: str, division: str) -> dict[str, Any]:
+    return fixed_settings(rules.problems()[problem], division)
+
+
+@_COMPLETE_LOG.rule
 def division_is_kept(run: Run) -> Iterator[Finding]:
-    division = run.values["submission_division"]
-    for key, fixed in fixed_settings(run.problem, division).items():
+    division = run.stated.submission_division
+    for key, fixed in _fixed(run.stated.problem, division).items():
         if run.values[key] != fixed:
             message = f"{key} is {quoted(run.values[key])}, and the {division} division fixes it at {fixed}"
             yield run.finding("DIV-1", key, message)
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def layout_adds_up(run: Run) -> Iterator[Finding]:
-    values = run.values
-    ranks, nodes, shards = values["number_of_ranks"], values["number_of_nodes"], values["dc_num_shards"]
-    replicas, spare = divmod(ranks, math.prod(shards))
-    batch, accelerators = values["global_batch_size"], values["accelerators_per_node"]
-    for key in ("device", "precision"):
-        if values[key] == "auto":
-            yield run.finding("DIV-3", key, f"{key} is auto, not what the ranks chose")
-    if spare or ranks % nodes or max(shards) > _reference(run).bottleneck_edge:
+    stated = run.stated
+    ranks = stated.number_of_ranks
+    nodes = stated.number_of_nodes
+    shards = list(stated.settings.dc_num_shards)
+    batch = stated.global_batch_size
+    local_batch = stated.settings.local_batch_size
+    is_too_thin = max(shards) > problem_settings(stated.problem).bottleneck_edge
+    if ranks % math.prod(shards) or ranks % nodes or is_too_thin:
         yield run.finding(
             "DIV-3", "dc_num_shards", f"{ranks} ranks on {nodes} nodes cannot form shards {shards}"
         )
-    elif batch != replicas * values["local_batch_size"]:
-        message = (
-            f"{replicas} replicas with a local batch of {values['local_batch_size']} do not make {batch}"
-        )
+    elif batch != stated.replicas * local_batch:
+        message = f"{stated.replicas} replicas with a local batch of {local_batch} do not make {batch}"
         yield run.finding("DIV-3", "global_batch_size", message)
     if batch > rules.MAX_GLOBAL_BATCH:
         yield run.finding("DIV-3", "global_batch_size", f"the global batch is over {rules.MAX_GLOBAL_BATCH}")
-    if accelerators != (0 if values["device"] == "cpu" else ranks // nodes):
-        message = f"{ranks // nodes} {values['device']} rank(s) a node do not use {accelerators} accelerators"
+
+
+@_COMPLETE_LOG.rule
+def device_is_the_one_that_ran(run: Run) -> Iterator[Finding]:
+    stated = run.stated
+    device = stated.settings.device
+    for key in ("device", "precision"):
+        if run.values[key] == "auto":
+            yield run.finding("DIV-3", key, f"{key} is auto, not what the ranks chose")
+    if device == "cpu" and stated.settings.precision == "tf32":
+        yield run.finding("DIV-3", "precision", "a CPU has no tf32")
+    if stated.accelerators_per_node != (0 if device == "cpu" else stated.ranks_per_node):
+        ranks = f"{stated.ranks_per_node} {device} rank(s) a node"
+        message = f"{ranks} do not use {stated.accelerators_per_node} accelerators"
         yield run.finding("DIV-3", "accelerators_per_node", message)
+    # Other code may measure less, or name an accelerator that it left idle.
+    model = stated.machine.get("accelerator_model_name")
+    if stated.is_reference and stated.machine and bool(model) == (device == "cpu"):
+        message = (
+            f"the device is {device}, but the ranks measured {quoted(model) if model else 'no accelerator'}"
+        )
+        yield run.finding("DIV-3", "machine", message)
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def data_set_is_the_problems(run: Run) -> Iterator[Finding]:
-    if run.values["dataset_digest"] != run.problem.dataset_digest:
+    if run.stated.dataset_digest != run.problem.dataset_digest:
         yield run.finding(
             "DATA-1", "dataset_digest", f"this is not the digest of {run.problem.name}'s data set"
         )
 
 
-@_rule(_COMPLETE_LOG)
+@_COMPLETE_LOG.rule
 def code_is_released_or_declared(run: Run) -> Iterator[Finding]:
-    if run.values["implementation"] != "reference":
-        if "implementation_digest" not in run.values:
+    stated = run.stated
+    if not stated.is_reference:
+        if stated.implementation_digest is None:
             yield run.finding("CODE-2", "implementation", "there is no implementation_digest")
-    elif run.values.get("reference_digest") not in rules.table("releases"):
+    elif not is_released(stated.reference_digest):
         yield run.finding("CODE-1", "reference_digest", "reference_digest is not that of any release")
+    elif stated.implementation_digest:
+        message = "this log has the digest of a submitter's own code, but calls it the reference"
+        yield run.finding("CODE-2", "implementation_digest", message)

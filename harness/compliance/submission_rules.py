@@ -7,26 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fractalbench import rules
-from fractalbench.harness.config import source
-from fractalbench.harness.config.document import Document
-from fractalbench.harness.config.system import folder_name
+from fractalbench.harness.compliance.system_file_rules import system_file_matches
 from fractalbench.harness.results import description, files
 from fractalbench.harness.results.findings import Finding
-from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.folder import THROUGHPUT_SUFFIX, ResultFolder
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.terminal.text import quoted
-from fractalbench.reference.runtime.errors import InputError
 
-_REQUIRED_IN_SUMMARY = (
-    "format_version",
-    "problem",
-    "division",
-    "dataset_digest",
-    "time_to_train_s",
-    "fom",
-    "runs",
-)
+MAX_THROUGHPUT_SUMMARY_BYTES = 16 << 20
+_IN_ANY_SUMMARY = ("format_version", "problem", "division", "dataset_digest", "runs")
+_SCORE_KEYS = ("time_to_train_s", "fom")
+_THROUGHPUT_SCORE_KEYS = ("time_to_train_all_s", "models_per_hour")
 
 
 def _same_name(first: object, second: object) -> bool:
@@ -35,18 +26,17 @@ def _same_name(first: object, second: object) -> bool:
 
 
 def folders_match(run: Run, folder: ResultFolder) -> Iterator[Finding]:
-    for key, path in (
-        ("submission_org", folder.submitter_folder),
-        ("submission_platform", folder.path.parent),
-        ("problem", folder.path),
+    stated = run.stated
+    for key, name, path in (
+        ("submission_org", stated.submission_org, folder.submitter_folder),
+        ("submission_platform", stated.submission_platform, folder.path.parent),
+        ("problem", stated.problem + (THROUGHPUT_SUFFIX if stated.throughput else ""), folder.path),
     ):
-        if not _same_name(run.values[key], path.name):
-            yield run.finding(
-                "SUB-2", key, f"{key} is {quoted(run.values[key])}, but its folder {quoted(path.name)}"
-            )
+        if not _same_name(name, path.name):
+            yield run.finding("SUB-2", key, f"{key} is {quoted(name)}, but its folder {quoted(path.name)}")
 
 
-def description_matches(run: Run, folder: ResultFolder) -> Iterator[Finding]:
+def description_matches(runs: Sequence[Run], folder: ResultFolder) -> Iterator[Finding]:
     path = folder.description
     try:
         described = files.read_json(path, folder.submitter_folder)
@@ -55,29 +45,31 @@ def description_matches(run: Run, folder: ResultFolder) -> Iterator[Finding]:
         return
     if missing := [key for key in description.fields() if key not in described]:
         yield Finding("SUB-3", path, 0, f"these fields are missing: {', '.join(missing)}")
-    for key, logged in description.logged_fields(run.values).items():
+    # DIV-2 holds these the same in all runs.
+    for key, logged in description.logged_fields(runs[0].stated).items():
         if key in described and not _same_name(str(described[key]).strip(), logged):
             yield Finding(
                 "SUB-3", path, 0, f"{key} is {quoted(described[key])}, and {quoted(logged)} in the logs"
             )
-    for message in description.contradictions(described, run.values.get("machine", {})).values():
+    for message in description.refuted_by_any(described, [run.stated for run in runs]).values():
         yield Finding("SUB-3", path, 0, message)
+    for message in description.doubts(described, runs[0].stated):
+        yield Finding("SUB-3", path, 0, message, is_fault=False)
 
 
 def source_matches(run: Run, folder: ResultFolder) -> Iterator[Finding]:
-    name = run.values["implementation"]
-    if name == "reference":
+    if run.stated.is_reference:
         return
+    name = run.stated.implementation
     if "/" in name or name.startswith(".") or not name.isprintable():
         yield run.finding("CODE-2", "implementation", f"{quoted(name)} cannot be the name of a folder")
         return
+    code = folder.code(name)
     try:
-        if files.source_digest(folder.code(name), folder.submitter_folder) != run.values.get(
-            "implementation_digest"
-        ):
-            yield Finding("CODE-2", folder.code(name), 0, "this source does not have the digest in the logs")
+        if not files.source_has_digest(code, folder.submitter_folder, run.stated.implementation_digest):
+            yield Finding("CODE-2", code, 0, "this source does not have the digest in the logs")
     except files.UnreadableError as error:
-        yield Finding("CODE-2", folder.code(name), 0, str(error))
+        yield Finding("CODE-2", code, 0, str(error))
 
 
 def _differences(stored: Any, derived: Any, where: str) -> Iterator[str]:
@@ -97,69 +89,43 @@ def _differences(stored: Any, derived: Any, where: str) -> Iterator[str]:
         yield f"{where} is {quoted(stored)}, but the logs give {quoted(derived)}"
 
 
-def summary_matches(path: Path, root: Path, summaries: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
+def summary_matches(
+    path: Path, root: Path, summaries: Sequence[Mapping[str, Any]], is_throughput: bool
+) -> Iterator[Finding]:
     """`summaries` are the recomputed ones that a release may have written, today's first."""
+    limit = MAX_THROUGHPUT_SUMMARY_BYTES if is_throughput else files.MAX_DOCUMENT_BYTES
     try:
-        stored = files.read_json(path, root)
+        stored = files.read_json(path, root, limit)
     except files.UnreadableError as error:
         yield Finding("SUB-4", path, 0, str(error))
         return
-    if missing := [key for key in _REQUIRED_IN_SUMMARY if key not in stored]:
+    required = (*_IN_ANY_SUMMARY, *(_THROUGHPUT_SCORE_KEYS if is_throughput else _SCORE_KEYS))
+    if missing := [key for key in required if key not in stored]:
         yield Finding("SUB-4", path, 0, f"these keys are missing: {', '.join(missing)}")
+    # That names the release that wrote the file, and the rules of all releases give the same score.
+    stored.pop("rules_version", None)
     differences = [list(_differences(stored, summary, "")) for summary in summaries]
-    if all(differences):
-        for message in differences[0] if differences else ():
+    if differences and all(differences):
+        for message in differences[0]:
             yield Finding("SUB-4", path, 0, message)
 
 
-def system_file_matches(run: Run, path: Path, root: Path) -> Iterator[Finding]:
-    try:
-        text = source.decode(files.read_document(path, root), path.name)
-        document = Document(path.name, source.parse(text, path.name), rules.schema("system"))
-    except (files.UnreadableError, InputError) as error:
-        yield Finding("SUB-5", path, 0, str(error))
-        return
-    for fault in document.faults:
-        yield Finding("SUB-5", path, fault.place.line, f"{fault.place.key}: {fault.message}")
-    if document.faults:
-        return
-
-    values, machine = document.values, document.values["system"]
-    nodes = run.values["number_of_nodes"]
-    pairs = {
-        ("submitter",): (values["submitter"], run.values["submission_org"]),
-        ("division",): (values.get("division", "closed"), run.values["submission_division"]),
-        ("problem",): (values["problem"], run.values["problem"]),
-        ("system", "name"): (folder_name(machine), run.values["submission_platform"]),
-        ("system", "nodes"): (machine.get("nodes", 1), nodes),
-        ("system", "ranks_per_node"): (
-            machine.get("ranks_per_node", 1),
-            run.values["number_of_ranks"] // nodes,
-        ),
-    }
-    for key, value in values.get("run", {}).items():
-        if key in run.values and value != "auto":
-            pairs["run", key] = (value, run.values[key])
-    for key, (stated, logged) in pairs.items():
-        if stated != logged:
-            message = f"{'.'.join(key)} is {quoted(stated)}, and {quoted(logged)} in the logs"
-            yield Finding("SUB-5", path, document.place(*key).line, message)
-
-
 def check_submission(
-    first: Run, folder: ResultFolder, in_layout: bool, summaries: Sequence[Mapping[str, Any]]
+    runs: Sequence[Run], folder: ResultFolder, summaries: Sequence[Mapping[str, Any]]
 ) -> Iterator[Finding]:
-    """A bare folder of logs is judged on what it has."""
-    root = folder.submitter_folder if in_layout else folder.path
-    if in_layout:
-        for rule in (folders_match, description_matches, source_matches):
-            yield from rule(first, folder)
+    """`runs` are complete. A bare folder of logs is judged on what it has."""
+    is_submission = folder.is_submission
+    root = folder.submitter_folder if is_submission else folder.path
+    if is_submission:
+        yield from folders_match(runs[0], folder)
+        yield from description_matches(runs, folder)
+        yield from source_matches(runs[0], folder)
     else:
         message = (
             "this folder is not in a submission's layout, so no system description or source was checked"
         )
         yield Finding("SUB-2", folder.path, 0, message, is_fault=False)
-    if in_layout or os.path.lexists(folder.summary):
-        yield from summary_matches(folder.summary, root, summaries)
-    if in_layout or os.path.lexists(folder.system_file):
-        yield from system_file_matches(first, folder.system_file, root)
+    if is_submission or os.path.lexists(folder.summary):
+        yield from summary_matches(folder.summary, root, summaries, bool(runs[0].stated.throughput))
+    if is_submission or os.path.lexists(folder.system_file):
+        yield from system_file_matches(runs, folder.system_file, root)

@@ -4,8 +4,10 @@ import hashlib
 import json
 import math
 import os
+import re
 import stat
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,11 @@ from typing import Any
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_SOURCE_FILES = 100_000
 MAX_SOURCE_BYTES = 1 << 30
+_SIDE_FILE = re.compile(
+    r"\..*|__MACOSX|PaxHeaders?(\.\w+)?|@eaDir|Thumbs\.db|[Dd]esktop\.ini|Icon\r|.*:Zone\.Identifier"
+    r"|.*~|#.*#|~\$.*|.*\.(bak|orig|swp)",
+    re.DOTALL,
+)
 
 
 class UnreadableError(Exception):
@@ -23,19 +30,33 @@ def _finite(text: str) -> float | str:
     return number if math.isfinite(number := float(text)) else text
 
 
-# What no arithmetic should meet, such as NaN or a number of 400 digits, stays text and fails as a wrong type.
-DECODER = json.JSONDecoder(
-    parse_constant=str, parse_float=_finite, parse_int=lambda text: int(text) if len(text) < 25 else text
-)
+def _short(text: str) -> int | str:
+    return int(text) if len(text) < 25 else text
+
+
+class CautiousDecoder(json.JSONDecoder):
+    """What no arithmetic should meet, such as NaN or 400 digits, stays text and fails as a wrong type."""
+
+    def __init__(self) -> None:
+        super().__init__(parse_constant=str, parse_float=_finite, parse_int=_short)
+
+
+def is_side_file(name: str) -> bool:
+    """Hidden, or left by an archiver, a file manager or an editor."""
+    return _SIDE_FILE.fullmatch(name) is not None
 
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _lies_within(path: Path, root: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+
+
 def open_within(path: Path, root: Path, limit: int) -> BufferedReader:
     try:
-        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
+        if not _lies_within(path, root):
             raise UnreadableError("a link leads out of the submission")
         state = os.stat(path)
         if not stat.S_ISREG(state.st_mode):
@@ -47,15 +68,15 @@ def open_within(path: Path, root: Path, limit: int) -> BufferedReader:
         raise UnreadableError(f"it cannot be read: {error.strerror}") from error
 
 
-def read_document(path: Path, root: Path) -> bytes:
-    with open_within(path, root, MAX_DOCUMENT_BYTES) as file:
+def read_document(path: Path, root: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
+    with open_within(path, root, limit) as file:
         return file.read()
 
 
-def read_json(path: Path, root: Path) -> dict[str, Any]:
-    content = read_document(path, root)
+def read_json(path: Path, root: Path, limit: int = MAX_DOCUMENT_BYTES) -> dict[str, Any]:
+    content = read_document(path, root, limit)
     try:
-        value = DECODER.decode(content.decode(json.detect_encoding(content)))
+        value = json.loads(content, cls=CautiousDecoder)
     except (ValueError, RecursionError) as error:
         raise UnreadableError(f"it is not valid JSON: {error}") from error
     if not isinstance(value, dict):
@@ -75,24 +96,43 @@ def source_files(folder: Path) -> Iterator[Path]:
                     yield path
 
 
-def source_digest(folder: Path, root: Path) -> str:
-    """SHA-256 over the names and contents of a vendor's files, with line ends normalised."""
-    lines, room = [], MAX_SOURCE_BYTES
+def _source(folder: Path, root: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each file."""
+    if not _lies_within(folder, root):
+        raise UnreadableError("a link leads out of the submission")
+    room = MAX_SOURCE_BYTES
+    count = 0
     try:
-        if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(root)):
-            raise UnreadableError("a link leads out of the submission")
-        for path in source_files(folder):
+        for count, path in enumerate(source_files(folder), start=1):
+            if count > MAX_SOURCE_FILES:
+                raise UnreadableError(f"it has more than {MAX_SOURCE_FILES:,} files")
             with open_within(path, root, room) as file:
                 content = file.read()
             room -= len(content)
-            digest = hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
-            lines.append((os.fsencode(path.relative_to(folder)), digest.encode()))
-            if len(lines) > MAX_SOURCE_FILES:
-                raise UnreadableError(f"it has more than {MAX_SOURCE_FILES:,} files")
+            yield path.relative_to(folder).as_posix(), content
     except OSError as error:
         raise UnreadableError(f"it cannot be read: {error.strerror}") from error
-    if not lines:
+    if not count:
         raise UnreadableError("it has no files")
-    return hashlib.sha256(
-        b"".join(digest + b"  " + name + b"\n" for name, digest in sorted(lines))
-    ).hexdigest()
+
+
+def source_digest(folder: Path, root: Path) -> str:
+    return tree_digest(_source(folder, root))
+
+
+def source_has_digest(folder: Path, root: Path, digest: str | None) -> bool:
+    """As it is, or as it was before it travelled: without side files, and before macOS split its accents."""
+    if source_digest(folder, root) == digest:
+        return True
+    before = (
+        (unicodedata.normalize("NFC", name), content)
+        for name, content in _source(folder, root)
+        if not any(map(is_side_file, name.split("/")))
+    )
+    return tree_digest(before) == digest
+
+
+def tree_digest(named: Iterable[tuple[str, bytes]]) -> str:
+    digests = {os.fsencode(name): hashlib.sha256(text.replace(b"\r\n", b"\n")) for name, text in named}
+    lines = (digests[name].hexdigest().encode() + b"  " + name + b"\n" for name in sorted(digests))
+    return hashlib.sha256(b"".join(lines)).hexdigest()

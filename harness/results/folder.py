@@ -1,9 +1,12 @@
 """The layout of a results directory, for writers and readers alike."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from fractalbench import rules
 
 LOG_NAME = re.compile(r"result_(\d{1,9})\.txt")
 POWER_NAME = re.compile(r"node_\d{1,10}\.txt")
@@ -36,6 +39,13 @@ class ResultFolder:
     @property
     def is_in_layout(self) -> bool:
         return len(self.path.parents) > 3 and self.path.parents[1].name == "results"
+
+    @property
+    def is_submission(self) -> bool:
+        """Rather than a bare folder of logs that happens to lie below one named `results`."""
+        if not self.is_in_layout:
+            return False
+        return self.problem in rules.problems() or os.path.lexists(self.submitter_folder / "systems")
 
     @property
     def description(self) -> Path:

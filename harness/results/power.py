@@ -65,7 +65,8 @@ def _energy(run: Run, folder: Path, root: Path) -> float:
     for name in names:
         readings = sorted(_readings(folder / name, root))
         by_node.append([joules(readings, *span) for span in spans])
-    nodes, total = run.values["number_of_nodes"], 0.0
+    nodes = run.stated.number_of_nodes
+    total = 0.0
     for number in range(len(spans)):
         covered = [energy for node in by_node if (energy := node[number]) is not None]
         if len(covered) != nodes:
@@ -81,7 +82,7 @@ def run_energies(
     energies: list[float | None] = [None] * len(runs)
     notes = []
     for index, run in enumerate(runs):
-        readings = folder.power(run.values["run"])
+        readings = folder.power(run.stated.run)
         if os.path.lexists(readings.parent):
             try:
                 energies[index] = _energy(run, readings, root)

@@ -1,7 +1,8 @@
 """One run, as its log states it."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from fractalbench.harness.terminal.text import quoted
 class Run:
     log: Log
     values: dict[str, Any]
-    """The once-only keys that are present and valid."""
+    """The once-only keys that are present and valid, for rules that go key by key. Others use `stated`."""
     lines: dict[str, int]
     timeline: Timeline
     findings: list[Finding]
@@ -35,6 +36,19 @@ class Run:
     def is_complete(self) -> bool:
         """Whether every required key is valid, so that rules may rely on them."""
         return all(key in self.values for key in rules.schema("log")["required"])
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the log is whole, be the run a success or not."""
+        return self.is_complete and self.timeline.stop is not None and self.timeline.seconds > 0
+
+    @property
+    def number(self) -> int | None:
+        """In its campaign. Even a log that is not complete may have one."""
+        return self.values.get("run")
+
+    def order(self) -> float:
+        return math.inf if self.number is None else self.number
 
     @cached_property
     def stated(self) -> RunValues:
@@ -52,7 +66,8 @@ class Run:
     @property
     def succeeded(self) -> bool:
         """By the log's own Dice, whatever its status claims."""
-        stop, target = self.timeline.stop, self.values.get("target_dice", 1)
+        stop = self.timeline.stop
+        target = self.values.get("target_dice", 1)
         claimed = stop is not None and stop.metadata.get("status") == "success"
         return claimed and self.dice is not None and target <= self.dice <= 1
 
@@ -74,6 +89,9 @@ class Run:
         line = where.line if isinstance(where, Record) else self.lines.get(where or "", 0)
         return Finding(rule, self.path, line, message)
 
+    def note(self, rule: str, where: str | Record | None, message: str) -> Finding:
+        return replace(self.finding(rule, where, message), is_fault=False)
+
 
 @cache
 def _validator() -> Draft202012Validator:
@@ -91,7 +109,8 @@ def _plain(value: Any, schema: dict[str, Any]) -> Any:
     return value
 
 
-def _stated(log: Log, values: dict[str, Any], lines: dict[str, int]) -> Iterator[Finding]:
+def _read_values(log: Log, values: dict[str, Any], lines: dict[str, int]) -> Iterator[Finding]:
+    """Fills `values` and `lines`."""
     schema = rules.schema("log")
     for record in log.records:
         if member := schema["properties"].get(record.key):
@@ -122,6 +141,5 @@ def read_run(log: Log) -> Run:
     values: dict[str, Any] = {}
     lines: dict[str, int] = {}
     timeline = replay(log)
-    return Run(
-        log, values, lines, timeline, [*log.findings, *_stated(log, values, lines), *timeline.findings]
-    )
+    findings = [*log.findings, *_read_values(log, values, lines), *timeline.findings]
+    return Run(log, values, lines, timeline, findings)

@@ -11,7 +11,8 @@ from fractalbench.harness.terminal.text import quoted
 
 # Ranks and hosts disagree about the time. Within a run that is harmless; at its ends it would move the score.
 _STEP_BACK_MS = 1000
-_END_SLACK_MS, _END_SLACK_FRACTION = 5, 0.001
+_END_SLACK_MS = 5
+_END_SLACK_FRACTION = 0.001
 
 
 @dataclass
@@ -42,8 +43,15 @@ class Timeline:
     """The `epoch_stop` of each epoch, without those that a later segment repeated."""
     validated: list[Record] = field(default_factory=list)
     """Likewise each `eval_accuracy`."""
-    last_epoch_start: Record | None = None
+    epoch_ends: list[Record] = field(default_factory=list)
+    """For each of those, the later of it and its `eval_stop`, so that neither alone can shorten an epoch."""
+    training_seconds: dict[int, float] = field(default_factory=dict)
+    """From `epoch_start` to `epoch_stop`, for each epoch that one segment trained whole."""
     validation_seconds: float = 0
+    """From each `eval_start` to its `eval_accuracy`, repeated ones included."""
+    last_epoch_start: Record | None = None
+    awaits_loss: bool = False
+    """Whether the log ends within a training or a validation, whose loss it therefore lacks."""
     stop: Record | None = None
     findings: list[Finding] = field(default_factory=list)
 
@@ -64,10 +72,17 @@ def _position(value: Any) -> tuple[int, int] | None:
 
 
 class _Replay:
+    """Takes a log's records in order, and notes each that cannot come where it does."""
+
     def __init__(self, log: Log) -> None:
-        self._log, self.timeline = log, Timeline()
+        self.timeline = Timeline()
+        self._log = log
         self._segment: Segment | None = None
-        self._epoch, self._phase, self._in_step = 1, 0, True
+        # The record that is due next: PHASES[self._phase] of this epoch.
+        self._epoch = 1
+        self._phase = 0
+        self._in_order = True
+        self._starts_midway = False
         self._validating_ms = 0.0
         self._checkpoints: set[tuple[int, int]] = set()
 
@@ -75,7 +90,8 @@ class _Replay:
         self.timeline.findings.append(Finding(rule, self._log.path, record.line, message))
 
     def take(self, record: Record) -> None:
-        timeline, key = self.timeline, record.key
+        timeline = self.timeline
+        key = record.key
         if key == "run_start":
             if timeline.segments:
                 self._find("TIME-1", record, "this is a second run_start")
@@ -101,10 +117,10 @@ class _Replay:
         self.timeline.segments.append(self._segment)
 
     def _continue(self, record: Record) -> None:
-        timeline, before = self.timeline, self.timeline.segments[-1]
-        named = record.metadata.get("checkpoint")
+        """A `segment_start` describes the segment that `run_start` has just opened, or opens another."""
+        before = self.timeline.segments[-1]
         is_first = (
-            before.description is None and before.latest is before.start and len(timeline.segments) == 1
+            before.description is None and before.latest is before.start and len(self.timeline.segments) == 1
         )
         if is_first and abs(record.time_ms - before.start.time_ms) <= _STEP_BACK_MS:
             before.description = record
@@ -115,22 +131,33 @@ class _Replay:
             if not is_number(record.metadata.get("progress_interval_s")):
                 self._find("TIME-5", record, "this segment states no progress_interval_s")
             self._open(record, record)
+        self._rewind(record)
 
+    def _rewind(self, record: Record) -> None:
+        """To the checkpoint that a `segment_start` names."""
+        timeline = self.timeline
+        named = record.metadata.get("checkpoint")
         position = _position(named)
         if named is not None and position not in self._checkpoints:
             self._find("TIME-5", record, f"no earlier segment wrote the checkpoint {quoted(named)}")
-        self._epoch, self._phase, self._in_step = max(1, position[0]) if position else 1, 0, True
+        epoch, step = position or (1, 0)
+        self._epoch = max(1, epoch)
+        self._phase = 0
+        self._in_order = True
+        self._starts_midway = step > 0
         if len(timeline.validated) < self._epoch - 1:
             self._find(
                 "RUN-1", record, f"this segment starts in epoch {self._epoch}, which the run had not reached"
             )
-        del timeline.trained[self._epoch - 1 :], timeline.validated[self._epoch - 1 :]
+        for records in (timeline.trained, timeline.validated, timeline.epoch_ends):
+            del records[self._epoch - 1 :]
         timeline.last_epoch_start = None
 
     def _note_time(self, segment: Segment, record: Record) -> None:
         gap = record.time_ms - segment.latest.time_ms
         if gap >= 0:
-            segment.latest, segment.longest_gap_ms = record, max(segment.longest_gap_ms, gap)
+            segment.latest = record
+            segment.longest_gap_ms = max(segment.longest_gap_ms, gap)
         elif record.key != "other":
             if record.time_ms < segment.earliest.time_ms:
                 segment.earliest = record
@@ -147,43 +174,55 @@ class _Replay:
             position = _position(record.value)
             if position and position[0] == self._epoch:
                 self._checkpoints.add(position)
-            elif self._in_step:
+            elif self._in_order:
                 self._find(
                     "TIME-5", record, f"the run is in epoch {self._epoch}, not at {quoted(record.value)}"
                 )
         else:
-            segment.end, self._segment = record, None
+            segment.end = record
+            self._segment = None
             if record.key == "run_stop":
                 self.timeline.stop = record
-                if self._phase and self._in_step and record.metadata.get("status") == "success":
+                if self._phase and self._in_order and record.metadata.get("status") == "success":
                     self._find("RUN-1", record, f"{PHASES[self._phase]} of epoch {self._epoch} is missing")
 
     def _follow_epochs(self, record: Record) -> None:
-        number, timeline = record.metadata.get("epoch_num"), self.timeline
+        number = record.metadata.get("epoch_num")
         expected = is_number(number) and (record.key, number) == (PHASES[self._phase], self._epoch)
-        if not expected and self._in_step:
+        if not expected and self._in_order:
             found = f"{record.key} of epoch {quoted(number)}"
             self._find("RUN-1", record, f"{PHASES[self._phase]} of epoch {self._epoch} is due, not {found}")
         # After a fault, follow the log, so that one gap gives one finding.
-        self._in_step = expected
+        self._in_order = expected
         if type(number) is int:
             self._epoch = number
-        self._phase = PHASES.index(record.key) + 1
-        if self._phase == len(PHASES):
-            self._epoch, self._phase = self._epoch + 1, 0
+        self._keep(record)
+        self._phase = (PHASES.index(record.key) + 1) % len(PHASES)
+        if self._phase == 0:
+            self._epoch += 1
 
+    def _keep(self, record: Record) -> None:
+        timeline = self.timeline
         if record.key == "epoch_start":
             timeline.last_epoch_start = record
         elif record.key == "epoch_stop":
             timeline.trained.append(record)
-        elif record.key == "eval_accuracy":
-            timeline.validated.append(record)
+            start = timeline.last_epoch_start
+            if start and self._in_order and not self._starts_midway and record.time_ms > start.time_ms:
+                timeline.training_seconds[self._epoch] = (record.time_ms - start.time_ms) / 1000
+            self._starts_midway = False
         elif record.key == "eval_start":
             self._validating_ms = record.time_ms
-        elif expected:
-            timeline.validation_seconds += max(0, record.time_ms - self._validating_ms) / 1000
+        elif record.key == "eval_accuracy":
+            timeline.validated.append(record)
+            timeline.epoch_ends.append(record)
+            if self._in_order:
+                timeline.validation_seconds += max(0, record.time_ms - self._validating_ms) / 1000
+        elif self._in_order and timeline.epoch_ends and record.time_ms > timeline.epoch_ends[-1].time_ms:
+            timeline.epoch_ends[-1] = record
 
     def finish(self) -> None:
+        self.timeline.awaits_loss = PHASES[self._phase] in ("epoch_stop", "eval_accuracy")
         for key, present in (("run_start", self.timeline.segments), ("run_stop", self.timeline.stop)):
             if not present and not self._log.all(key):
                 self.timeline.findings.append(Finding("TIME-1", self._log.path, 0, f"there is no {key}"))
@@ -203,8 +242,8 @@ class _Replay:
 
 
 def replay(log: Log) -> Timeline:
-    machine = _Replay(log)
+    replaying = _Replay(log)
     for record in log.records:
-        machine.take(record)
-    machine.finish()
-    return machine.timeline
+        replaying.take(record)
+    replaying.finish()
+    return replaying.timeline

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from fractalbench.harness.results.files import is_number
 from fractalbench.reference.settings import Settings
 
 
@@ -14,11 +15,13 @@ class SlowRank:
     host: str
     seconds: Mapping[str, float]
     """By part of a step: `input_s`, `compute_s`, `communication_s`, and any finer parts that were logged."""
+    bytes_read: int | None
 
     @classmethod
     def of(cls, logged: Mapping[str, Any]) -> Self:
-        seconds = {part: value for part, value in logged.items() if part.endswith("_s")}
-        return cls(logged["rank"], logged["host"], seconds)
+        numbers = {key: value for key, value in logged.items() if is_number(value)}
+        seconds = {part: value for part, value in numbers.items() if part.endswith("_s")}
+        return cls(logged["rank"], logged["host"], seconds, numbers.get("bytes_read"))
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,8 @@ class RunValues:
         settings = {field.name: logged[field.name] for field in fields(Settings)}
         settings["dc_num_shards"] = tuple(settings["dc_num_shards"])
         given = {field.name: logged[field.name] for field in fields(cls) if field.name in logged}
-        return cls(**{"machine": {}} | given, settings=Settings(**settings))
+        given.setdefault("machine", {})
+        return cls(**given, settings=Settings(**settings))
 
     @property
     def is_closed(self) -> bool:
@@ -114,6 +118,15 @@ class RunValues:
     @property
     def ranks_per_node(self) -> int:
         return self.number_of_ranks // self.number_of_nodes
+
+    @property
+    def nodes_in_all(self) -> int:
+        """With those of the other instances, in a throughput result."""
+        return int(self.throughput["nodes"]) if self.throughput else self.number_of_nodes
+
+    @property
+    def ranks_in_all(self) -> int:
+        return int(self.throughput["ranks"]) if self.throughput else self.number_of_ranks
 
     @property
     def replicas(self) -> int:

@@ -15,9 +15,14 @@ from fractalbench.reference.training import schedule
 from fractalbench.reference.training.worker import open_mesh, start_worker
 
 
+def _for_json(loss: float) -> float | None:
+    return loss if math.isfinite(loss) else None
+
+
 def evaluate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome:
     with open_mesh(job, rank, watchdog) as mesh, start_worker(job, mesh) as worker:
-        plan, shares = worker.training_plan(1)[: rules.LOGGED_STEPS], []
+        plan = worker.training_plan(1)[: rules.LOGGED_STEPS]
+        shares = []
         for step, batch in enumerate(worker.loader.batches(plan), start=1):
             shares.append(worker.trainer.step(batch, schedule.learning_rate(job.settings, 1))[0])
             watchdog.step()
@@ -28,6 +33,10 @@ def evaluate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Ou
         except InputError as error:
             return Outcome("failed", str(error))
         batches = progress.counting("validating", worker.loader.batches, worker.validation_plan())
-        dice = worker.trainer.validate(batches).dice
-    finite = [loss if math.isfinite(loss) else None for loss in losses]
-    return Outcome("success", f"Dice {dice}", {"dice": dice, "first_losses": finite})
+        validation = worker.trainer.validate(batches)
+    measured = {
+        "dice": validation.dice,
+        "validation_loss": _for_json(validation.loss),
+        "first_losses": [_for_json(loss) for loss in losses],
+    }
+    return Outcome("success", f"Dice {validation.dice}", measured)

@@ -45,6 +45,17 @@ class Edit:
     def epoch(self, number):
         return [record for record in self.records if record["metadata"].get("epoch_num") == number]
 
+    def set_pace(self, pace, origin):
+        """Stretches the clock, and every duration that the log states, as a slower machine would."""
+        for record in self.records:
+            record["time_ms"] = origin + round((record["time_ms"] - origin) * pace)
+        self["step_time_s"] = self["step_time_s"]["value"] * pace
+        times = self["rank_times"]["value"]
+        for part, quantiles in times["quantiles"].items():
+            times["quantiles"][part] = [seconds * pace for seconds in quantiles]
+            for rank in times["slowest"]:
+                rank[part] *= pace
+
 
 def reseal(result):
     """Mends the chain of digests and the summary, so that only the edit itself can be found."""
@@ -52,11 +63,23 @@ def reseal(result):
         with Edit(result, run) as log:
             log["previous_log_digest"] = read_log(result / f"result_{run - 1}.txt", result).digest()
     if summary := check_result(result).summary:
-        (result / "summary.json").write_text(json.dumps(summary))
+        (result / "summary.json").write_text(json.dumps(summary.as_json()))
+
+
+def edit_all(result, change):
+    """Changes each of the five logs, and reseals the result."""
+    for run in range(5):
+        with Edit(result, run) as log:
+            change(log)
+    reseal(result)
 
 
 def broken_rules(*paths):
     return {one.rule for verdict in check_paths(paths) for one in verdict.findings if one.is_fault}
+
+
+def noted_rules(*paths):
+    return {one.rule for verdict in check_paths(paths) for one in verdict.findings if not one.is_fault}
 
 
 def variant(result, root, submitter="local", system="box", pace=1.0, **values):
@@ -70,10 +93,7 @@ def variant(result, root, submitter="local", system="box", pace=1.0, **values):
         with Edit(target, run) as log:
             for key, value in (named | values).items():
                 log[key] = value
-            log["step_time_s"] = log["step_time_s"]["value"] * pace
-            log.drop(log["rank_times"])
-            for record in log.records:
-                record["time_ms"] = origin + round((record["time_ms"] - origin) * pace)
+            log.set_pace(pace, origin)
 
     ranks = values.get("number_of_ranks", 1)
     given = {"submitter": submitter, "problem": "tiny", "system": {"name": system, "ranks_per_node": ranks}}

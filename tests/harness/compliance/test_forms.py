@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
 from fractalbench.harness.results import log as mllog
-from support.forgery import Edit, broken_rules
+from support.forgery import Edit, broken_rules, reseal
 from support.product import contents, summary_of
 
 
@@ -40,7 +40,7 @@ FORMS = {
 
 def assert_unchanged(result, summary):
     verdict = check_result(result)
-    assert (verdict.passed, verdict.summary["fom"]) == (True, summary["fom"]), verdict.findings
+    assert (verdict.passed, verdict.summary.fom) == (True, summary["fom"]), verdict.findings
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -69,22 +69,24 @@ def test_what_real_clusters_leave_in_logs_changes_no_score(result):
 
 
 def test_a_move_changes_no_score_and_checking_changes_no_file(result, tmp_path):
+    reseal(result)
     summary, moved = summary_of(result), tmp_path / "else where/ü"
     moved.parent.mkdir()
     (tmp_path / "results").rename(moved)
     before = contents(moved)
     for level in ("", "local", "local/results/box/tiny"):
         (verdict,) = check_paths([moved / level])
-        assert (verdict.findings, verdict.summary) == ([], summary)
+        assert (verdict.findings, verdict.summary.as_json()) == ([], summary)
     assert contents(moved) == before
 
 
 def test_a_bare_folder_of_logs_is_scored(result, tmp_path):
+    reseal(result)
     (bare := tmp_path / "bare").mkdir()
     for run in range(5):
         shutil.copy(result / f"result_{run}.txt", bare / f"slurm-{9 - run}.out")
     (verdict,) = check_paths([bare])
-    assert (verdict.passed, verdict.summary) == (True, summary_of(result))
+    assert (verdict.passed, verdict.summary.as_json()) == (True, summary_of(result))
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))

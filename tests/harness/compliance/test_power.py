@@ -34,7 +34,7 @@ def metered(result):
 
 def test_a_results_energy_is_that_of_the_runs_that_count(metered):
     assert summary_of(metered)["energy_j"] is None
-    assert check_result(metered).summary["energy_j"] == pytest.approx(
+    assert check_result(metered).summary.score.energy_j == pytest.approx(
         250 * summary_of(metered)["time_to_train_s"]
     )
 
@@ -52,5 +52,5 @@ def test_faulty_readings_cost_the_energy_and_not_the_result(metered, harm):
     for path in list(metered.glob("power/*/node_0.txt")):
         harm(path)
     verdict = check_result(metered)
-    assert (verdict.passed, verdict.summary["energy_j"]) == (True, None)
+    assert (verdict.passed, verdict.summary.score.energy_j) == (True, None)
     assert {finding.rule for finding in verdict.findings} == {"POWER-1"}

@@ -16,8 +16,9 @@ def edit_json(path, **changes):
 
 
 def fail(result, run):
+    """As the reference ends a run whose validation loss is not finite."""
     with Edit(result, run) as log:
-        log["eval_accuracy"] = 0.9
+        log.drop(log["eval_accuracy"], log["eval_stop"], *log.all("checkpoint"))
         log["run_stop"]["metadata"]["status"] = "aborted"
 
 
@@ -76,7 +77,7 @@ def test_one_failed_run_counts_as_the_slowest_and_two_leave_no_score(result):
 
 
 def test_converging_too_fast(result, monkeypatch):
-    monkeypatch.setattr(convergence, "point_for", lambda *_: convergence.Point(4, 0.5, 8))
+    monkeypatch.setattr(convergence, "point_for", lambda *_: convergence.ConvergencePoint(4, 0.5, 8))
     reseal(result)
     assert broken_rules(result) == {"SCORE-6"}
 
@@ -84,7 +85,7 @@ def test_converging_too_fast(result, monkeypatch):
 @pytest.mark.parametrize("implementation", ["reference", "mine"])
 def test_only_own_code_is_charged_for_needing_fewer_epochs(result, monkeypatch, implementation):
     before = summary_of(result)
-    point = convergence.Point(1.25 * before["epochs"], 2, 8)
+    point = convergence.ConvergencePoint(1.25 * before["epochs"], 2, 8)
     monkeypatch.setattr(convergence, "point_for", lambda *_: point)
     for run in range(5):
         with Edit(result, run) as log:

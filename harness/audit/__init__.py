@@ -1,0 +1,1 @@
+"""Re-deriving a result's claims with the reference, on the reviewer's own machine."""

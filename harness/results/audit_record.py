@@ -1,0 +1,68 @@
+"""The file in which a reviewer keeps the verdict of an audit. docs/reviewing.md describes it."""
+
+import os
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Self
+
+from jsonschema import Draft202012Validator
+
+from fractalbench import rules
+from fractalbench.harness.results import files
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """rules/schemas/audit.schema.json describes each field."""
+
+    result: str
+    campaign: str
+    result_digest: str
+    passed: bool
+    date: str
+    runs: list[int]
+    rerun: int | None
+    precision: str
+    reference_digest: str
+    faults: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        if not self.passed:
+            return "audit failed"
+        return "audited" if self.rerun is None else "audited, with a rerun"
+
+    def write(self, path: Path) -> None:
+        atomic.write_json(path, {"format_version": FORMAT_VERSION} | asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        remedy = "Name a file that `harness audit --out` wrote."
+        try:
+            content = files.read_json(path, path.resolve())
+        except files.UnreadableError as error:
+            raise InputError(f"{path}: {error}. {remedy}") from error
+        version = content.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(f"{path} is from a later release. Upgrade fractalbench.")
+        for fault in Draft202012Validator(rules.schema("audit")).iter_errors(content):
+            raise InputError(f"{path} is no audit's verdict: {fault.message[:200]}. {remedy}")
+        return cls(**{field.name: content[field.name] for field in fields(cls)})
+
+
+def require_outside(path: Path, result: Path) -> None:
+    """A submitter can write anything into a submission, so only a file elsewhere is the reviewer's word."""
+    folder = ResultFolder(Path(os.path.abspath(result)))
+    submission = folder.submitter_folder if folder.is_submission else folder.path
+    # The last part unresolved too, since a link in the submission may lead anywhere.
+    places = (path.resolve(), path.absolute().parent.resolve() / path.name)
+    if any(place.is_relative_to(submission.resolve()) for place in places):
+        raise InputError(
+            f"{path} is inside the submission {submission}, where no verdict counts. "
+            "Keep an audit's verdict in a folder of your own."
+        )
