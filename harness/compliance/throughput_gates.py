@@ -67,5 +67,6 @@ def remarks(summary: ThroughputSummary, baseline: ThroughputSummary | None) -> I
     if (summary.ranks, summary.instances) != (baseline.ranks, baseline.instances):
         yield (
             f"the baseline had {counted(baseline.instances, 'instance')} "
-            f"on {counted(baseline.ranks, 'rank')}, and this result {summary.instances:,} on {summary.ranks:,}"
+            f"on {counted(baseline.ranks, 'rank')}, "
+            f"and this result {summary.instances:,} on {summary.ranks:,}"
         )

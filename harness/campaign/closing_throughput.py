@@ -1,0 +1,57 @@
+"""The end of a throughput measurement: its published files, its own check, and the closing table."""
+
+from fractalbench.harness.campaign.closing import publish_description
+from fractalbench.harness.compliance.acceptance import Acceptance
+from fractalbench.harness.compliance.checker import Verdict, check_result
+from fractalbench.harness.compliance.formats import finding_text
+from fractalbench.harness.config.system import System
+from fractalbench.harness.report import throughput, throughput_page
+from fractalbench.harness.results import description
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.results.throughput import status_of
+from fractalbench.harness.scoring.throughput import ThroughputSummary
+from fractalbench.harness.terminal import console
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import describe
+
+
+def _first_whole_run(verdict: Verdict) -> Run:
+    return next(run for run in verdict.runs if status_of(run) != "dead")
+
+
+def _publish(system: System, folder: ResultFolder) -> None:
+    verdict = check_result(folder.path)
+    if verdict.throughput is None:
+        return
+    publish_description(system, folder, _first_whole_run(verdict))
+    atomic.write_json(folder.summary, verdict.throughput.as_json())
+    for path in (folder.path, folder.description.parent):
+        atomic.remove_abandoned(path)
+
+
+def _write_page(system: System, folder: ResultFolder, verdict: Verdict, summary: ThroughputSummary) -> None:
+    """No page is worth a result, so any failure is only a warning."""
+    try:
+        run = _first_whole_run(verdict)
+        described = description.describe(system.description, run.values)
+        page = throughput_page.result_page(summary, verdict.findings, described, run.stated)
+        atomic.write_bytes(folder.report, page)
+    except Exception as error:
+        console.warn(f"{folder.report} was not written: {describe(error)}")
+
+
+def close_throughput(system: System, folder: ResultFolder, acceptance: Acceptance) -> bool:
+    """Judges the result as a reviewer would, from its files, and says whether it passed."""
+    _publish(system, folder)
+    verdict = check_result(folder.path)
+    summary = verdict.throughput
+    if summary:
+        _write_page(system, folder, verdict, summary)
+        throughput.say_instances(summary)
+    judgement = acceptance.judge(verdict)
+    for finding in verdict.findings:
+        console.say(finding_text(finding))
+    rows = [("check", f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"), *judgement.rows()]
+    console.say_rows(rows + (throughput.closing_rows(summary) if summary else []))
+    return verdict.passed
