@@ -1,73 +1,85 @@
 """`harness doctor`: a short health check through the real launcher and container."""
 
-import dataclasses
-import shutil
-import tempfile
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+import sys
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import redirect_stdout
 
 from fractalbench.harness.commands import flags
 from fractalbench.harness.config.faults import refusal
-from fractalbench.harness.doctor.verdicts import Measured, Verdict, cpu_list, judge
-from fractalbench.harness.launch import batch
-from fractalbench.harness.launch.supervisor import Task
+from fractalbench.harness.doctor import formats, submission
+from fractalbench.harness.doctor.examination import examine
+from fractalbench.harness.doctor.health import Floors
 from fractalbench.harness.planning import plan
 from fractalbench.harness.planning.runnable import read_systems
-from fractalbench.harness.runs import unscored
-from fractalbench.harness.terminal import console
-from fractalbench.reference.runtime.errors import InputError, RunError
-from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
-
-_LISTED_RANKS = 32
-_STALL_TIMEOUT_S = 60
+from fractalbench.harness.runs import on_system
+from fractalbench.reference.runtime import atomic
+from fractalbench.reference.runtime.errors import InputError
+from fractalbench.reference.runtime.stop import EXIT_STATUS
 
 
-def _list_ranks(ranks: Measured) -> None:
-    slowest = sorted(range(len(ranks)), key=lambda number: -ranks[number]["step_s"])[:_LISTED_RANKS]
-    rows = (
-        (str(n), rank["host"], rank["device"], cpu_list(rank["affinity"]), f"{1000 * rank['step_s']:.1f}")
-        for n in sorted(slowest)
-        for rank in [ranks[n]]
-    )
-    console.say_table(("rank", "host", "device", "CPUs", "step (ms)"), rows)
-    console.say(f"(the {len(slowest)} slowest of {len(ranks)})\n" if len(slowest) < len(ranks) else "")
+def _longest_time(text: str) -> float:
+    if seconds := flags.duration(text):
+        return seconds
+    raise ArgumentTypeError(f"{text!r} is a limit that nothing can keep. Give a time such as 20us")
+
+
+_FLOORS = (
+    ("--max-step-time", _longest_time, "TIME", "of the convolution step on any rank, such as 12ms"),
+    ("--max-latency", _longest_time, "TIME", "between nodes, such as 20us"),
+    ("--min-network", flags.rate, "RATE", "that each node sends, such as 20GB/s"),
+    ("--min-storage", flags.rate, "RATE", "that each node reads, such as 1GB/s"),
+)
 
 
 def add_arguments(command: ArgumentParser) -> None:
     flags.add_system(command)
+    command.add_argument(
+        "--format",
+        choices=list(formats.FORMATS),
+        help="default: text, or json with --out; exclude is only the list of bad nodes",
+    )
+    command.add_argument(
+        "--out", type=flags.path, metavar="FILE", help="write the report there, and print it as text"
+    )
+    command.add_argument(
+        "--wait", action="store_true", help="follow a batch job to its end, and exit with its status"
+    )
+    floors = command.add_argument_group("floors, each in place of the comparison with the median")
+    for flag, parse, metavar, text in _FLOORS:
+        floors.add_argument(flag, type=parse, metavar=metavar, help=text)
+    command.add_argument("--relay", help=SUPPRESS)
 
 
 def main(arguments: Namespace) -> int:
     system = read_systems(arguments.system)[-1]
     if faults := list(plan.missing_software(system)):
         raise refusal(faults)
-    if batch.is_needed(system.launcher):
-        raise InputError(
-            "the doctor needs srun and an allocation. Run it on the host, as in "
-            f"`salloc --exclusive --nodes {system.nodes} harness doctor {arguments.system}`."
-        )
-    system.places.dataset_dir.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".doctor-", dir=system.places.dataset_dir))
-    site = system.site()
-    patience = min(site.launcher.stall_timeout, _STALL_TIMEOUT_S)
-    site = dataclasses.replace(site, launcher=dataclasses.replace(site.launcher, stall_timeout=patience))
-    with StopRequest() as stop:
-        runner = unscored.Runner(site, stop)
-        shape = (system.layout.ranks, system.nodes)
-        job = runner.job(system.settings, system.places, scratch, *shape, dataset=system.training_data)
-        try:
-            outcome = runner.run(Task("doctor", "probe", job, scratch / "console.txt"))
-        except RunError as error:
-            verdicts = [Verdict("ranks", str(error), "Mend that, and ask the doctor again.")]
-        else:
-            shutil.rmtree(scratch, ignore_errors=True)
-            if outcome.status == "stopped":
-                return EXIT_STATUS
-            _list_ranks(outcome.measured["ranks"])
-            verdicts = judge(system, outcome.measured["ranks"])
+    out = arguments.out
+    if out and (out.is_dir() or not out.absolute().parent.is_dir()):
+        raise InputError(f"--out {out} cannot be written. Name a file in a folder that exists.")
+    chosen = arguments.format or ("json" if out else "text")
+    floors = Floors(
+        max_step_s=arguments.max_step_time,
+        max_latency_s=arguments.max_latency,
+        min_network_bytes_per_s=arguments.min_network,
+        min_storage_bytes_per_s=arguments.min_storage,
+    )
+    # Progress must not end up in a report that a program reads.
+    prints_for_program = chosen != "text" and not out
+    progress_stream = sys.stderr if prints_for_program else sys.stdout
 
-    for verdict in verdicts:
-        console.say(f"{'FAULT' if verdict.remedy else 'ok':<6}{verdict.topic:<12}{verdict.text}")
-        if verdict.remedy:
-            console.say(f"{'':<18}{verdict.remedy}")
-    return 1 if any(verdict.remedy for verdict in verdicts) else 0
+    if on_system.must_submit(system, arguments.relay):
+        with redirect_stdout(progress_stream):
+            status, saved = submission.submit(system, arguments.system, floors, chosen, out, arguments.wait)
+        if saved and prints_for_program:
+            print(saved, end="")
+        return status
+
+    with redirect_stdout(progress_stream):
+        report = examine(system, floors, arguments.system, arguments.relay)
+    if report is None:
+        return EXIT_STATUS
+    if out:
+        atomic.write_bytes(out, f"{formats.FORMATS[chosen](report)}\n".encode())
+    print(formats.FORMATS["text" if out else chosen](report))
+    return 0 if report.passed else 1
