@@ -24,7 +24,7 @@ def _publish(system: System, folder: ResultFolder) -> None:
     verdict = check_result(folder.path)
     if verdict.throughput is None:
         return
-    publish_description(system, folder, _first_whole_run(verdict))
+    publish_description(system, folder, _first_whole_run(verdict).stated)
     atomic.write_json(folder.summary, verdict.throughput.as_json())
     for path in (folder.path, folder.description.parent):
         atomic.remove_abandoned(path)
@@ -34,7 +34,7 @@ def _write_page(system: System, folder: ResultFolder, verdict: Verdict, summary:
     """No page is worth a result, so any failure is only a warning."""
     try:
         run = _first_whole_run(verdict)
-        described = description.describe(system.description, run.values)
+        described = description.describe(system.description, run.stated)
         page = throughput_page.result_page(summary, verdict.findings, described, run.stated)
         atomic.write_bytes(folder.report, page)
     except Exception as error:

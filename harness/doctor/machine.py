@@ -96,14 +96,15 @@ class MeasuredMachine:
         )
         waves = defaultdict(list)
         for node in self.nodes:
-            if node.storage.bytes_per_s:
+            # Where the cache cannot be cleared, the rate is that of memory.
+            if node.storage.bytes_per_s and node.storage.can_evict:
                 waves[node.storage.wave].append(node.storage.bytes_per_s)
         return MeasuredRates(
             network_bytes_per_s=_median(node_rates),
             latency_s=_median(link.median_s for rank in self.ranks for link in rank.links),
             intra_node_bytes_per_s=_median(link.bytes_per_s for link in local_links),
             intra_node_latency_s=_median(link.median_s for link in local_links),
-            node_storage_bytes_per_s=_median(node.storage.bytes_per_s for node in self.nodes),
+            node_storage_bytes_per_s=_median(rate for wave in waves.values() for rate in wave),
             storage_bytes_per_s=_median(map(sum, waves.values())),
             storage_nodes=max(map(len, waves.values()), default=0),
         )

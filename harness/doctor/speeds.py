@@ -188,11 +188,8 @@ def storage(machine: MeasuredMachine, floors: Floors) -> Iterator[HealthCheck]:
     text = ", ".join(sorted({node.storage.file_system for node in machine.nodes}))
     if rate.values:
         text += f", read at {rate_text(rate.median)} by the median node"
-    if all(node.storage.can_evict for node in machine.nodes):
-        yield HealthCheck("storage", text)
-    else:
-        remedy = "Its cache cannot be cleared, so a result from here cannot be submitted. Use another disk."
-        yield HealthCheck("storage", text, remedy)
+    unfitness = next(filter(None, (node.storage.unfitness for node in machine.nodes)), None)
+    yield HealthCheck("storage", text, unfitness)
 
     remedy = "Check that node's file system client and its disk, or exclude it."
     if failed := [node for node in machine.nodes if node.storage.error]:

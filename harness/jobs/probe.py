@@ -13,7 +13,7 @@ from fractalbench.harness.jobs.probe_nodes import Nodes
 from fractalbench.harness.jobs.probe_storage import measure_storage
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.runtime import cores, machine
+from fractalbench.reference.runtime import atomic, cores, machine, transport
 from fractalbench.reference.runtime.device import measure_accelerator
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
@@ -33,7 +33,11 @@ def _measure(job: Job, mesh: Mesh, progress: Progress) -> RankMeasurement:
     placements = mesh.all_gather_object(cores.Placement.here())
     placement = placements[mesh.rank]
     worker.set_threads(cores.share(placements, mesh.rank), mesh.device)
-    nodes = Nodes(mesh, [one.host for one in placements])
+    hosts = [one.host for one in placements]
+    if mesh.rank == 0:
+        # From this the harness names the host of a rank that fails.
+        atomic.write_json(job.work.hosts, hosts)
+    nodes = Nodes(mesh, hosts)
 
     progress.advance("timing a convolution")
     compute = measure_compute(job.settings, nodes)
@@ -41,6 +45,7 @@ def _measure(job: Job, mesh: Mesh, progress: Progress) -> RankMeasurement:
     progress.advance("timing the network")
     local_link = probe_network.measure_local_link(nodes)
     all_reduce_bytes_per_s = probe_network.measure_all_reduce(mesh)
+    used = transport.describe()
     storage = measure_storage(job.data, nodes, progress)
 
     barrier_entered = time.time()
@@ -57,7 +62,8 @@ def _measure(job: Job, mesh: Mesh, progress: Progress) -> RankMeasurement:
         barrier_entered=barrier_entered,
         barrier_left=barrier_left,
         compute=compute,
-        transport="gloo, TCP",
+        transport=used.text,
+        is_tcp=used.is_tcp,
         all_reduce_bytes_per_s=all_reduce_bytes_per_s,
         links=links,
         local_link=local_link,
@@ -66,6 +72,6 @@ def _measure(job: Job, mesh: Mesh, progress: Progress) -> RankMeasurement:
 
 
 def probe(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome:
-    with worker.open_mesh(job, rank, watchdog) as mesh:
+    with worker.open_mesh(job, rank, watchdog, progress, every_transport=True) as mesh:
         measured = asdict(_measure(job, mesh, progress))
-        return Outcome("success", "measured", {"ranks": mesh.all_gather_object(measured)})
+        return Outcome("success", "measured", {"ranks": mesh.gather_object(measured)})

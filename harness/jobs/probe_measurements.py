@@ -41,6 +41,8 @@ class StorageMeasurement:
     """Read from a cold cache, while the other nodes of its wave read too."""
     best_bytes_per_s: float | None
     """The same, unless a second try cleared the node."""
+    unfitness: str = ""
+    """Why a result from this storage could not be submitted, with the remedy."""
     error: str | None = None
 
 

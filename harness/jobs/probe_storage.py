@@ -13,7 +13,7 @@ from fractalbench.harness.jobs import probe_schedule
 from fractalbench.harness.jobs.probe_measurements import StorageMeasurement
 from fractalbench.harness.jobs.probe_nodes import Nodes
 from fractalbench.reference.manifest import DataFolder
-from fractalbench.reference.runtime.errors import describe
+from fractalbench.reference.runtime.errors import RunError, describe
 from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.training import storage
 
@@ -55,7 +55,8 @@ class _Reader:
 
     @contextmanager
     def _files(self, place: int, wave_size: int) -> Iterator[Sequence[Path]]:
-        if self.has_data:
+        # A staged data set may hold only blocks of the volumes.
+        if self.has_data and os.path.exists(self._volumes[0]):
             # Other volumes than the rest of the wave, or the server would answer from its cache.
             own = self._volumes[place % len(self._volumes) :: wave_size]
             yield own[: math.ceil(_MOST_READ_BYTES / max(1, own[0].stat().st_size))]
@@ -89,7 +90,7 @@ class _Reader:
                 has_waited = True
                 nodes.mesh.barrier()
                 return _read_rate(paths)
-        except OSError as error:
+        except (OSError, RunError) as error:
             self.error = describe(error)
         if not has_waited:
             nodes.mesh.barrier()
@@ -109,6 +110,7 @@ def measure_storage(data: DataFolder, nodes: Nodes, progress: Progress) -> Stora
         free_bytes=shutil.disk_usage(reader.folder).free,
         has_data=reader.has_data,
         can_evict=storage.can_evict(reader.folder),
+        unfitness=" ".join(storage.storage_warnings(reader.folder, data)),
         wave=next(number for number, wave in enumerate(probe_schedule.waves(everyone)) if nodes.own in wave),
         bytes_per_s=first and 1 / first,
         best_bytes_per_s=best and 1 / best,

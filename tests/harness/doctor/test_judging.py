@@ -93,7 +93,7 @@ def faults_of(report):
         (3, {"compute": replace(COMPUTE, step_s=0.012)}, "speed", "slow: rank 3 on n1"),
         (3, {"compute": replace(COMPUTE, unstable=1)}, "stability", "rank 3 on n1"),
         (3, {"transport": "nccl, NET/Socket", "is_tcp": True}, "network", "NET/Socket"),
-        (2, {"storage": replace(STORAGE, file_system="tmpfs", can_evict=False)}, "storage", "tmpfs"),
+        (2, {"storage": replace(STORAGE, file_system="tmpfs", unfitness="It is RAM.")}, "storage", "tmpfs"),
         (2, {"storage": replace(STORAGE, free_bytes=5)}, "disk", "5 B free"),
         (2, {"storage": replace(STORAGE, best_bytes_per_s=2e8)}, "reading", "n1 (200 MB/s)"),
         (2, {"storage": replace(STORAGE, best_bytes_per_s=None, error="Stale")}, "reading", "n1 could not"),
