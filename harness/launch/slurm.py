@@ -139,9 +139,9 @@ def step_cpus(settings: LauncherSettings, shape: Shape, environment: Mapping[str
     )
     # Such as 72(x2),36.
     counts = re.findall(r"(?:^|,)(\d+)", environment.get("SLURM_JOB_CPUS_PER_NODE", ""))
-    if site_chooses or not counts:
+    share = min(map(int, counts), default=0) // shape.ranks_per_node
+    if site_chooses or not share:
         return options
-    share = max(1, min(map(int, counts)) // shape.ranks_per_node)
     share = min(share, int(environment.get("SLURM_CPUS_PER_TASK", share)))
     # A wrapper is there to bind, and needs the whole node to choose from.
     binding = "none" if settings.wrapper else "cores"
@@ -149,7 +149,7 @@ def step_cpus(settings: LauncherSettings, shape: Shape, environment: Mapping[str
 
 
 def image_mpi(settings: LauncherSettings) -> list[str]:
-    """The image's MPICH speaks PMI-2, whatever the site's default is."""
+    """For a vendor's code: the image's MPICH speaks PMI-2, whatever the site's default is."""
     if has_option(settings.options, "--mpi"):
         return []
     return ["--mpi=pmi2" if _may_offer("pmi2", "srun", "--mpi=list") else "--mpi=none"]
