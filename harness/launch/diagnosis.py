@@ -70,10 +70,10 @@ def diagnose(failures: Sequence[Failure], ranks: int, hosts: Sequence[str]) -> D
     # A death comes first: an accelerator reports the loss of a peer as an error of its own.
     if died := [failure for failure in having("exited") if failure.rank not in explained]:
         text = f"{_who(_like_the_first(died))} {died[0].message}"
-        return Diagnosis(text, needs_output=True)
+        return Diagnosis(text, needs_output=True, out_of_memory=died[0].out_of_memory)
     if raised := having("raised"):
         text = f"{_who(_like_the_first(raised))} failed: {raised[0].message}"
-        return Diagnosis(text)
+        return Diagnosis(text, out_of_memory=any(failure.out_of_memory for failure in raised))
     if stuck := having("stuck"):
         return Diagnosis(f"{_who(stuck)} {stuck[0].message}. {_STALL_REMEDY}")
 

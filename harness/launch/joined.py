@@ -28,7 +28,7 @@ from fractalbench.harness.launch.launchers import Command
 from fractalbench.harness.launch.monitor import Patience
 from fractalbench.harness.launch.processes import Processes
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.launch.supervisor import launch, supervise
+from fractalbench.harness.launch.supervisor import supervise
 from fractalbench.harness.launch.task import Task
 from fractalbench.harness.terminal import console
 from fractalbench.reference.job import Outcome
@@ -105,7 +105,6 @@ class Leader:
         self._notice: dict[str, Any] = {"launch": secrets.token_hex(8), "job": None}
         self._over = threading.Event()
         self._poster = threading.Thread(target=self._post, daemon=True)
-        self._mpi_is_spent = False
         self.nodes = 0
 
     def _post(self) -> None:
@@ -156,10 +155,6 @@ class Leader:
         stop: StopRequest,
         watch: Callable[[], object] | None = None,
     ) -> Outcome:
-        # A launcher lets each rank initialise MPI only once.
-        if task.action == "generate" and self._mpi_is_spent:
-            return launch(task.alone(), self._site, listener, stop)
-        self._mpi_is_spent |= task.action == "generate"
         task.prepare(self._site)
         argv = (*self._site.shim(), str(task.launch_file))
         self._notice = self._notice | {"job": {"argv": argv, "stop": str(task.job.work.stop)}}

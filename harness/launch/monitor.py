@@ -1,6 +1,7 @@
 """What the harness can see of a running job: the files in its work folder."""
 
 import json
+import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from fractalbench.harness.launch.children import describe_exit
 from fractalbench.harness.launch.diagnosis import Diagnosis, JobError, diagnose, last_lines
 from fractalbench.harness.launch.task import Task
 from fractalbench.reference.runtime.failures import Failure, read_failures
+from fractalbench.reference.runtime.progress import is_stoppable
 from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
 
 # How long the other ranks get to report, once one has ended badly.
@@ -47,9 +49,7 @@ class JobMonitor:
                     event = dict(json.loads(line))
                 except (ValueError, TypeError):
                     continue
-                self.is_stoppable |= event.get(
-                    "stoppable", str(event.get("stage")).startswith(("warm", "epoch"))
-                )
+                self.is_stoppable |= is_stoppable(event)
                 yield event
 
     def _signs(self) -> list[int]:
@@ -88,7 +88,11 @@ class JobMonitor:
         """
         task = self.task
         hosts: Sequence[str] = json.loads(self._work.hosts.read_bytes()) if self._work.hosts.exists() else []
-        killed = [Failure(rank, "exited", describe_exit(code)) for rank, code in lost.items() if code < 0]
+        killed = [
+            Failure(rank, "exited", describe_exit(code), out_of_memory=code == -signal.SIGKILL)
+            for rank, code in lost.items()
+            if code < 0
+        ]
         found = diagnose([*read_failures(self._work.failures), *killed], task.job.ranks, hosts)
         if found is None:
             found = Diagnosis(self._ending(status, hosts), needs_output=True)

@@ -77,7 +77,8 @@ def _run_rank(launch: LaunchFile, rank: Rank, inherited: Mapping[str, str], pare
     passed_on = _wait(child, parent, meter)
     status = child.returncode
     if status and -status not in passed_on:
-        Failure(rank.index, "exited", describe_exit(status)).write(launch.failures)
+        killed = status == -signal.SIGKILL
+        Failure(rank.index, "exited", describe_exit(status), out_of_memory=killed).write(launch.failures)
     if meter and signal.SIGKILL not in passed_on:
         meter.close()
     return status if status >= 0 else 128 - status
