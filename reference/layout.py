@@ -1,5 +1,6 @@
 """Who computes what: ranks as replicas x shards. Pure arithmetic, with no torch."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,11 @@ from fractalbench.reference.settings import Conflict, Settings
 
 # Voxel ranges along depth, height and width.
 Box = tuple[range, ...]
+# A step of -1, 0 or 1 along each of them.
+Direction = tuple[int, ...]
+
+# The most gradients in one all-reduce: enough to fill a link, and few enough to start early.
+BUCKET_BYTES = 64 << 20
 
 
 def portion(total: int, parts: int, part: int) -> range:
@@ -37,6 +43,25 @@ class Layout:
     def ranks(self) -> int:
         return self.replicas * self.shards_per_sample
 
+    @property
+    def is_sharded(self) -> bool:
+        return self.shards_per_sample > 1
+
+    @property
+    def halo_widths(self) -> tuple[int, ...]:
+        """The voxels by which a block grows at each end of each axis."""
+        return tuple(int(count > 1) for count in self.shards)
+
+    @property
+    def busiest_rank(self) -> int:
+        """Of the ranks with the most neighbours, the first, which has the largest block among them."""
+        strides = [math.prod(self.shards[axis + 1 :]) for axis in range(3)]
+        return sum(stride for stride, count in zip(strides, self.shards, strict=True) if count > 2)
+
+    def shards_of_replica(self, rank: int) -> range:
+        """The ranks that hold the same samples as this one."""
+        return portion(self.ranks, self.replicas, self.replica(rank))
+
     def replica(self, rank: int) -> int:
         return rank // self.shards_per_sample
 
@@ -48,6 +73,17 @@ class Layout:
         if not 0 <= self.position(rank, axis) + step < self.shards[axis]:
             return None
         return rank + step * math.prod(self.shards[axis + 1 :])
+
+    def neighbours(self, rank: int) -> dict[Direction, int]:
+        """The ranks whose blocks share a face, an edge or a corner with this one's: up to 26."""
+        found = {}
+        for direction in itertools.product((-1, 0, 1), repeat=3):
+            peer: int | None = rank
+            for axis, step in enumerate(direction):
+                peer = None if peer is None else self.neighbour(peer, axis, step)
+            if peer is not None and peer != rank:
+                found[direction] = peer
+        return found
 
     def box(self, rank: int, edge: int, bottleneck_edge: int) -> Box:
         """Cuts are made at the bottleneck and scaled up, so pooling never straddles one."""

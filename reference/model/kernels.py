@@ -1,7 +1,7 @@
-"""The choice of PyTorch's convolution kernels, for channels-last tensors.
+"""Which of PyTorch's kernels compute a convolution and its gradients. Tensors are channels last.
 
-On a CPU, PyTorch sends a batch of one with few channels to its slow fallback, several times slower than
-oneDNN, and offers no direct call for oneDNN's weight gradient. These functions are fast at every size.
+An accelerator gets those of nn.Conv3d. On a CPU, PyTorch sends a batch of one with few channels to a fallback
+that is several times slower than oneDNN, and oneDNN's weight gradient is slower than matrix products.
 """
 
 import torch
@@ -9,47 +9,100 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 CHANNELS_LAST = torch.channels_last_3d
-_ONES, _ZEROS = [1, 1, 1], [0, 0, 0]
+_ONES = [1, 1, 1]
+_ZEROS = [0, 0, 0]
+# Of the weight gradient's matrix products: what stays in a core's cache, and what is too narrow to be fast.
 _VOXELS_PER_THREAD = 4096
+_MIN_CHANNELS = 4
+
+
+def _uses_onednn(x: Tensor) -> bool:
+    return x.device.type == "cpu" and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
 def convolve(x: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
-    if x.device.type == "cpu" and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    if _uses_onednn(x):
         y = torch.mkldnn_convolution(x, weight, None, padding, _ONES, _ONES, 1)
     else:
         y = F.conv3d(x, weight, padding=padding)
     return y.contiguous(memory_format=CHANNELS_LAST)
 
 
-def _weight_gradient_by_products(x: Tensor, y_gradient: Tensor, padding: list[int]) -> Tensor:
+def input_gradient(x: Tensor, grad_output: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
+    """Of `convolve(x, weight, padding)`."""
+    if _uses_onednn(x):
+        mirrored = weight.transpose(0, 1).flip(2, 3, 4).contiguous(memory_format=CHANNELS_LAST)
+        return convolve(grad_output, mirrored, [2 - margin for margin in padding])
+    grad_input: Tensor = torch.ops.aten.convolution_backward(
+        grad_output, x, weight, None, _ONES, padding, _ONES, False, _ZEROS, 1, [True, False, False]
+    )[0]
+    return grad_input.contiguous(memory_format=CHANNELS_LAST)
+
+
+def weight_gradient(x: Tensor, grad_output: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
+    """Of `convolve(x, weight, padding)`."""
+    if x.device.type == "cpu" and x.dtype in (torch.float32, torch.float64) and x.shape[1] >= _MIN_CHANNELS:
+        grad_weight = _weight_gradient_by_products(x, grad_output, padding)
+    else:
+        grad_weight = torch.ops.aten.convolution_backward(
+            grad_output, x, weight, None, _ONES, padding, _ONES, False, _ZEROS, 1, [False, True, False]
+        )[1]
+    return grad_weight.contiguous(memory_format=CHANNELS_LAST)
+
+
+def _weight_gradient_by_products(x: Tensor, grad_output: Tensor, padding: list[int]) -> Tensor:
     """Three shifts of x along the width against three of the gradient along the height are nine taps in one
     matrix product, and the depth is an offset into the rows. A few planes at a time, to stay in the cache."""
-    inputs, outputs, threads = x.shape[1], y_gradient.shape[1], torch.get_num_threads()
-    depth, height, width = padding
-    x = F.pad(x.permute(2, 0, 3, 4, 1), (0, 0, width, width, 0, 0, 0, 0, depth, depth))
-    y_gradient = F.pad(y_gradient.permute(2, 0, 3, 4, 1), (0, 0, 0, 0, 2 - height, 2 - height))
-    windows, shifted = x.flatten(3).unfold(3, 3 * inputs, inputs), y_gradient.unfold(2, 3, 1).mT
-    plane = windows.shape[1:4].numel()
+    inputs = x.shape[1]
+    outputs = grad_output.shape[1]
+    # From here on, tensors are (D, N, H, W, C).
+    x = x.permute(2, 0, 3, 4, 1)
+    grad_output = grad_output.permute(2, 0, 3, 4, 1)
+    _, samples, height, _, _ = x.shape
+    width = grad_output.shape[3]
+
+    threads = torch.get_num_threads()
+    plane = samples * height * width
     planes = max(1, threads * _VOXELS_PER_THREAD // plane)
     # The products are narrow and long, so each thread takes a part of their length.
     parts = next(count for count in range(threads, 0, -1) if plane % count == 0)
     sums = x.new_zeros(3, parts, 3 * outputs, 3 * inputs)
-    for start in range(0, len(shifted), planes):
-        left = shifted[start : start + planes].reshape(parts, -1, 3 * outputs).mT
-        right = windows[start : start + planes + 2].contiguous()
+    for start in range(0, len(x), planes):
+        right = _shifts(x[start : start + planes], 3, [tap - padding[2] for tap in range(3)], width)
+        first = max(0, start + padding[0] - 2)
+        near = grad_output[first : start + planes + padding[0]]
+        left = _shifts(near, 2, [padding[1] - tap for tap in range(3)], height)
         for tap in range(3):
-            sums[tap].baddbmm_(left, right[tap : len(right) - 2 + tap].view(parts, -1, 3 * inputs))
-    return sums.sum(1).view(3, 3, outputs, 3, inputs).flip(1).permute(2, 4, 0, 1, 3)
+            right_part, left_part = _overlap(right, left, 0, start + padding[0] - tap - first)
+            rows = len(left_part) * plane // parts
+            sums[tap].baddbmm_(
+                left_part.view(parts, rows, 3 * outputs).mT, right_part.view(parts, rows, 3 * inputs)
+            )
+    return sums.sum(1).view(3, 3, outputs, 3, inputs).permute(2, 4, 0, 1, 3)
 
 
-def weight_gradient(x: Tensor, y_gradient: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
-    """Of `y = convolve(x, weight, padding)`."""
-    if x.device.type == "cpu" and x.dtype in (torch.float32, torch.float64):
-        return _weight_gradient_by_products(x, y_gradient, padding)
-    gradient: Tensor = torch.ops.aten.convolution_backward(
-        y_gradient, x, weight, None, _ONES, padding, _ONES, False, _ZEROS, 1, [False, True, False]
-    )[1]
-    return gradient
+def _shifts(block: Tensor, dim: int, offsets: list[int], length: int) -> Tensor:
+    """(D, N, H, W, 3, C): for each offset, `length` slices along `dim` from there on, and zeros beyond."""
+    shape = [*block.shape[:4], 3, block.shape[4]]
+    shape[dim] = length
+    shifts = block.new_empty(shape)
+    # At most two slices at each end lie beyond the block.
+    if before := -min(offsets):
+        shifts.narrow(dim, 0, min(before, length)).zero_()
+        shifts.narrow(dim, max(0, length - before), min(before, length)).zero_()
+    for shift, offset in zip(shifts.unbind(4), offsets, strict=True):
+        target, source = _overlap(shift, block, dim, offset)
+        target.copy_(source)
+    return shifts
+
+
+def _overlap(first: Tensor, second: Tensor, dim: int, offset: int) -> tuple[Tensor, Tensor]:
+    """The parts in which slice i of the first along `dim` meets slice i + offset of the second."""
+    start = max(0, -offset)
+    length = min(first.shape[dim], second.shape[dim] - offset) - start
+    if length <= 0:
+        return first.narrow(dim, 0, 0), second.narrow(dim, 0, 0)
+    return first.narrow(dim, start, length), second.narrow(dim, start + offset, length)
 
 
 class MatmulUpsample(nn.Module):

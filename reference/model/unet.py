@@ -15,7 +15,9 @@ class Block(nn.Module):
         self.conv2 = nn.Conv3d(width, width, 3, padding=1, bias=False)
         self.norm2 = nn.GroupNorm(groups, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """Several inputs are concatenated along the channels."""
+        x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
         x = F.relu(self.norm1(self.conv1(x)), inplace=True)
         return F.relu(self.norm2(self.conv2(x)), inplace=True)
 
@@ -27,7 +29,7 @@ class Up(nn.Module):
         self.block = Block(2 * width, width, groups)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        y: Tensor = self.block(torch.cat([skip, self.upsample(x)], dim=1))
+        y: Tensor = self.block(skip, self.upsample(x))
         return y
 
 

@@ -1,84 +1,104 @@
 """The 3x3x3 convolution of a sample that may be spread over shards.
 
-The backward pass is the forward pass again, on the output's gradient and the mirrored kernel. So it too needs
-only a halo exchange, and the input is kept without its halo: sharding keeps no second copy of an activation.
-Each shard's weight gradient is a part of the sum over all shards.
-
-Both passes are custom operators, so torch.compile leaves their communication where it is.
+Along a sharded axis the halo takes the place of the convolution's padding. The input is kept only with its
+halo, so sharding keeps no second copy of an activation. Each shard's weight gradient is a part of the sum
+over all shards.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fractalbench.reference.model import kernels
-from fractalbench.reference.model.kernels import CHANNELS_LAST
-from fractalbench.reference.parallel.halo import with_halo
+from fractalbench.reference.parallel import halo
 from fractalbench.reference.parallel.mesh import Mesh, mesh_of
+from fractalbench.reference.parallel.operators import opaque_to_compiler
 
 
-def _padding(mesh: Mesh) -> list[int]:
-    return [int(count == 1) for count in mesh.layout.shards]
+def _padding(widths: tuple[int, ...]) -> list[int]:
+    return [1 - width for width in widths]
 
 
-def _mirrored(weight: Tensor) -> Tensor:
-    return weight.transpose(0, 1).flip(2, 3, 4).contiguous(memory_format=CHANNELS_LAST)
+@opaque_to_compiler(lambda padded, handle: None, mutates_args=["padded"])
+def _fill_halo(padded: Tensor, handle: int) -> None:
+    halo.fill(padded, mesh_of(handle))
 
 
-def _empty(like: Tensor, *shape: int) -> Tensor:
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=CHANNELS_LAST)
+def _fake_output(padded: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
+    edges = [edge - 2 + 2 * margin for edge, margin in zip(padded.shape[2:], padding, strict=True)]
+    return padded.new_empty(len(padded), *edges, len(weight)).movedim(-1, 1)
 
 
-@torch.library.custom_op("fractalbench::convolve", mutates_args=())
-def _convolve(x: Tensor, weight: Tensor, handle: int) -> Tensor:
+@opaque_to_compiler(_fake_output)
+def _convolve(padded: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
+    return kernels.convolve(padded, weight, padding)
+
+
+def _fake_gradients(
+    grad_output: Tensor, padded: Tensor, weight: Tensor, handle: int, needs_input_grad: bool
+) -> list[Tensor]:
+    tensors = [weight, padded] if needs_input_grad else [weight]
+    return [torch.empty_like(tensor, memory_format=kernels.CHANNELS_LAST) for tensor in tensors]
+
+
+@opaque_to_compiler(_fake_gradients)
+def _convolve_backward(
+    grad_output: Tensor, padded: Tensor, weight: Tensor, handle: int, needs_input_grad: bool
+) -> list[Tensor]:
+    """The gradient of the weight and, if needed, that of the padded input."""
     mesh = mesh_of(handle)
-    return kernels.convolve(with_halo(x, mesh), weight, _padding(mesh))
+    padding = _padding(mesh.layout.halo_widths)
+    grad_output = grad_output.contiguous(memory_format=kernels.CHANNELS_LAST)
+    if not needs_input_grad:
+        return [kernels.weight_gradient(padded, grad_output, weight, padding)]
+
+    grad_padded = kernels.input_gradient(padded, grad_output, weight, padding)
+    with halo.returning_gradient(grad_padded, mesh) if mesh.layout.is_sharded else nullcontext():
+        grad_weight = kernels.weight_gradient(padded, grad_output, weight, padding)
+    return [grad_weight, grad_padded]
 
 
-@_convolve.register_fake
-def _(x: Tensor, weight: Tensor, handle: int) -> Tensor:
-    return _empty(x, x.shape[0], weight.shape[0], *x.shape[2:])
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, weight: Tensor, handle: int, widths: tuple[int, ...], relu: bool, *inputs: Tensor
+    ) -> Tensor:
+        padded = halo.pad(inputs, widths, relu=relu)
+        if any(widths):
+            _fill_halo(padded, handle)
+        ctx.save_for_backward(padded, weight)
+        ctx.constants = (handle, widths, relu, [tensor.shape[1] for tensor in inputs])
+        return _convolve(padded, weight, _padding(widths))
 
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        padded, weight = ctx.saved_tensors
+        handle, widths, relu, channels = ctx.constants
+        needs_input_grad = any(ctx.needs_input_grad[4:])
+        gradients = _convolve_backward(grad_output, padded, weight, handle, needs_input_grad)
+        if not needs_input_grad:
+            return gradients[0], None, None, None, *[None] * len(channels)
 
-@torch.library.custom_op("fractalbench::convolve_backward", mutates_args=())
-def _convolve_backward(gradient: Tensor, x: Tensor, weight: Tensor, handle: int, to_x: bool) -> list[Tensor]:
-    """The weight's gradient, and the input's if `to_x`."""
-    mesh = mesh_of(handle)
-    grown = with_halo(gradient.contiguous(memory_format=CHANNELS_LAST), mesh)
-    mirrored, padding = _mirrored(weight), _padding(mesh)
-    to_weight = _mirrored(kernels.weight_gradient(grown, x, mirrored, padding))
-    return [to_weight, kernels.convolve(grown, mirrored, padding)] if to_x else [to_weight]
-
-
-@_convolve_backward.register_fake
-def _(gradient: Tensor, x: Tensor, weight: Tensor, handle: int, to_x: bool) -> list[Tensor]:
-    return [_empty(tensor, *tensor.shape) for tensor in ((weight, x) if to_x else (weight,))]
-
-
-def _remember(ctx: Any, inputs: tuple[Tensor, Tensor, int], output: Tensor) -> None:
-    x, weight, ctx.handle = inputs
-    ctx.save_for_backward(x, weight)
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
-    x, weight = ctx.saved_tensors
-    to_weight, *to_x = _convolve_backward(gradient, x, weight, ctx.handle, ctx.needs_input_grad[0])
-    return to_x[0] if to_x else None, to_weight, None
-
-
-_convolve.register_autograd(_backward, setup_context=_remember)
+        grad_input = halo.interior(gradients[1], widths)
+        if relu:
+            grad_input = torch.ops.aten.threshold_backward(grad_input, halo.interior(padded, widths), 0)
+        return gradients[0], None, None, None, *grad_input.split(channels, dim=1)
 
 
 class MeshConvolution(nn.Module):
-    def __init__(self, plain: nn.Conv3d, mesh: Mesh) -> None:
+    """Convolves the concatenation of its inputs along the channels, after a ReLU if `relu_first`."""
+
+    def __init__(self, plain: nn.Conv3d, mesh: Mesh, *, relu_first: bool = False) -> None:
         super().__init__()
         self.weight = plain.weight
-        self._handle = mesh.handle
+        self._constants = (mesh.handle, mesh.layout.halo_widths, relu_first)
 
-    def forward(self, x: Tensor) -> Tensor:
-        device = x.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
-        x = x.to(dtype).contiguous(memory_format=CHANNELS_LAST)
-        y: Tensor = _convolve(x, self.weight.to(dtype), self._handle)
-        return y
+    def forward(self, *inputs: Tensor) -> Tensor:
+        device = self.weight.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.weight.dtype
+        output: Tensor = _Convolution.apply(  # type: ignore[no-untyped-call]
+            self.weight.to(dtype), *self._constants, *[tensor.to(dtype) for tensor in inputs]
+        )
+        return output

@@ -3,10 +3,11 @@
 Every rank's loss is its share of the global batch's, so replicas and shards alike simply add up.
 DistributedDataParallel does not serve: it needs a backward pass on every rank, and a replica may have no
 sample.
+
+Ranks agree on when to stop through one extra element in the last all-reduce, which costs no extra message.
 """
 
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,69 +15,72 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from fractalbench.reference.layout import BUCKET_BYTES
+from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.mesh import Mesh
-
-BUCKET_BYTES = 32 << 20
 
 
 class GradientSum:
-    """Owns the gradients, as views of flat buckets. A step is `clear`, a backward pass if any, `finish`."""
+    """Owns the gradients, as views of one flat tensor. A step is `clear`, a backward pass if any, `finish`.
+
+    The buckets are equal slices of that tensor, so even the largest weight travels in parts.
+    """
 
     def __init__(self, model: nn.Module, mesh: Mesh, bucket_bytes: int = BUCKET_BYTES) -> None:
         self._mesh = mesh
-        self.wants_to_stop: Callable[[], bool] = lambda: False
-        self._votes: deque[tuple[Tensor, Any]] = deque(maxlen=2)
-        groups: list[list[nn.Parameter]] = [[]]
         # The backward pass meets the parameters roughly in reverse.
-        for parameter in reversed(list(model.parameters())):
-            if sum(member.nbytes for member in groups[-1]) >= bucket_bytes:
-                groups.append([])
-            groups[-1].append(parameter)
+        parameters = list(model.parameters())[::-1]
+        sizes = [parameter.numel() for parameter in parameters]
+        self._flat = parameters[0].new_zeros(sum(sizes) + 1)
+        *storages, self._stop_votes = self._flat.split([*sizes, 1])
+        for parameter, storage in zip(parameters, storages, strict=True):
+            parameter.grad = storage.as_strided(parameter.shape, parameter.stride())
 
-        self._buckets: list[Tensor] = []
-        for number, group in enumerate(groups):
-            sizes = [parameter.numel() for parameter in group]
-            self._buckets.append(group[0].new_zeros(sum(sizes) + 1))
-            for parameter, storage in zip(group, self._buckets[-1][:-1].split(sizes), strict=True):
-                parameter.grad = storage.as_strided(parameter.shape, parameter.stride())
-                parameter.register_post_accumulate_grad_hook(partial(self._arrived, number))
-        self._sizes = [len(group) for group in groups]
-        self._missing = list(self._sizes)
+        self._bucket_size = bucket_bytes // self._flat.itemsize
+        self._buckets = self._flat.split(self._bucket_size)
+        self._offsets = [storage.storage_offset() for storage in storages]
+        self._missing: set[int] = set()
         self._started = 0
         self._works: list[dist.Work] = []
+        self._recent_votes: deque[tuple[Tensor, Any]] = deque(maxlen=2)
+
+        shares_the_device = mesh.layout.is_sharded and not launch_order.allows_overlap(mesh.device)
+        if mesh.layout.ranks > 1 and not shares_the_device:
+            for parameter, offset in zip(parameters, self._offsets, strict=True):
+                parameter.register_post_accumulate_grad_hook(partial(self._arrived, offset))
 
     def clear(self) -> None:
-        for bucket in self._buckets:
-            bucket.zero_()
-        self._missing, self._started, self._works = list(self._sizes), 0, []
+        self._flat.zero_()
+        # The votes come last, in `finish`.
+        self._missing = {*self._offsets, len(self._flat) - 1}
+        self._started = 0
+        self._works = []
 
-    def finish(self, wants_to_stop: bool = False) -> None:
-        if wants_to_stop or self.wants_to_stop():
-            self._buckets[-1][-1].fill_(1)
-        self._missing = [0] * len(self._buckets)
-        self._start_complete_buckets(len(self._buckets))
+    def finish(self, wants_to_stop: bool) -> None:
+        if wants_to_stop:
+            self._stop_votes.fill_(1)
+        self._start_buckets(len(self._buckets))
         self._mesh.wait(self._works, "gradients")
         if self._mesh.device.type != "cpu":
-            votes = self._buckets[-1][-1].to("cpu", non_blocking=True)
-            self._votes.append(
-                (votes, torch.get_device_module(self._mesh.device).current_stream().record_event())
-            )
+            votes = self._stop_votes.to("cpu", non_blocking=True)
+            arrival = torch.get_device_module(self._mesh.device).current_stream().record_event()
+            self._recent_votes.append((votes, arrival))
 
     def stop_is_agreed(self) -> bool:
-        """Whether any rank wants to stop; all get the same answer. The vote rides in the last bucket."""
+        """Whether any rank wants to stop. All get the same answer."""
         if self._mesh.device.type == "cpu":
-            return bool(self._buckets[-1][-1])
-        # The vote of the step before, which has arrived without the device having to drain.
-        votes, arrival = self._votes[0]
+            return bool(self._stop_votes)
+        # The votes of the step before, which have arrived without the device having to drain.
+        votes, arrival = self._recent_votes[0]
         arrival.synchronize()
         return bool(votes)
 
-    def _arrived(self, bucket: int, _: Tensor) -> None:
-        self._missing[bucket] -= 1
-        self._start_complete_buckets(len(self._buckets) - 1)
+    def _arrived(self, offset: int, _: Tensor) -> None:
+        self._missing.discard(offset)
+        self._start_buckets(min(self._missing) // self._bucket_size)
 
-    def _start_complete_buckets(self, limit: int) -> None:
-        # Strictly in order, so that all ranks issue the same collectives in the same sequence.
-        while self._started < limit and not self._missing[self._started]:
-            self._works += self._mesh.start_sum(self._buckets[self._started])
+    def _start_buckets(self, complete: int) -> None:
+        """Strictly in order, so that all ranks issue the same collectives in the same sequence."""
+        for bucket in self._buckets[self._started : complete]:
+            self._works += self._mesh.start_sum(bucket)
             self._started += 1

@@ -1,35 +1,120 @@
-"""A shard's block, with a layer of its neighbours' voxels around it."""
+"""The halo: one layer of its neighbours' voxels around a shard's block, and zeros outside the volume.
+
+A padded block is (N, C, D, H, W), channels last, and two voxels longer along each sharded axis. Taken as a
+table with a row for each voxel, all its faces, edges and corners are packed by one operation and unpacked by
+another, and travel to up to 26 neighbours in one round.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.model.kernels import CHANNELS_LAST
 from fractalbench.reference.parallel.mesh import Mesh
 
+# Along a sharded axis of a padded block, by the direction of the neighbour.
+_BORDER = {-1: slice(1, 2), 0: slice(1, -1), 1: slice(-2, -1)}
+_HALO = {-1: slice(0, 1), 0: slice(1, -1), 1: slice(-1, None)}
 
-def with_halo(block: Tensor, mesh: Mesh) -> Tensor:
-    """(N, C, D, H, W) grown by one voxel at both ends of each sharded axis; zeros outside the volume."""
-    axes = [axis for axis, count in enumerate(mesh.layout.shards) if count > 1]
-    if not axes:
-        return block
-    shape = [size + 2 * (dim - 2 in axes) for dim, size in enumerate(block.shape)]
-    grown = torch.empty(shape, dtype=block.dtype, device=block.device, memory_format=torch.channels_last_3d)
 
-    def without_halo(tensor: Tensor, axes: list[int]) -> Tensor:
-        for axis in axes:
-            tensor = tensor.narrow(2 + axis, 1, block.shape[2 + axis])
-        return tensor
+@dataclass(frozen=True)
+class HaloIndex:
+    """Row numbers in a padded block's table. `border` and `halo` run through the neighbours in order."""
 
-    without_halo(grown, axes).copy_(block)
-    # Each axis passes on the halos of the axes before it, so edges and corners need no messages.
-    for done, axis in enumerate(axes, start=1):
-        planes = without_halo(grown, axes[done:]).movedim(1, -1).movedim(1 + axis, 0)
-        outgoing, halos = {}, {}
-        for step, face, halo in ((-1, planes[1], planes[0]), (1, planes[-2], planes[-1])):
-            peer = mesh.layout.neighbour(mesh.rank, axis, step)
-            if peer is None:
-                halo.zero_()
-            else:
-                outgoing[peer], halos[peer] = face.contiguous(), halo
-        for peer, received in mesh.exchange_halos(outgoing).items():
-            halos[peer].copy_(received)
-    return grown
+    rows_by_peer: dict[int, int]
+    border: Tensor
+    """The block's own voxels that neighbours need. A corner is here seven times."""
+    halo: Tensor
+    """Where the neighbours' voxels go."""
+    outside: Tensor
+    """The part of the halo that lies outside the volume."""
+
+
+@cache
+def halo_index(layout: Layout, rank: int, shape: torch.Size, device: torch.device) -> HaloIndex:
+    """For padded blocks whose (N, D, H, W) is `shape`."""
+    numbers = torch.arange(shape.numel(), device=device).view(shape)
+
+    def rows(slices: dict[int, slice], direction: Sequence[int]) -> Tensor:
+        along = zip(direction, layout.halo_widths, strict=True)
+        return numbers[:, *(slices[step] if width else slice(None) for step, width in along)].flatten()
+
+    neighbours = layout.neighbours(rank)
+    around = itertools.product(*(range(-width, width + 1) for width in layout.halo_widths))
+    outside = [rows(_HALO, way) for way in around if any(way) and way not in neighbours]
+    halos = {peer: rows(_HALO, direction) for direction, peer in neighbours.items()}
+    return HaloIndex(
+        rows_by_peer={peer: len(halo) for peer, halo in halos.items()},
+        border=torch.cat([rows(_BORDER, direction) for direction in neighbours]),
+        halo=torch.cat(list(halos.values())),
+        outside=torch.cat([numbers.new_empty(0), *outside]),
+    )
+
+
+def interior(padded: Tensor, widths: Sequence[int]) -> Tensor:
+    """A view of the block without its halo."""
+    for dim, width in enumerate(widths, start=2):
+        if width:
+            padded = padded.narrow(dim, width, padded.shape[dim] - 2 * width)
+    return padded
+
+
+def pad(inputs: Sequence[Tensor], widths: Sequence[int], *, relu: bool) -> Tensor:
+    """The inputs side by side along the channels, with room for a halo that `fill` has yet to write.
+
+    The concatenation and the ReLU write straight into that room's interior, so the halo costs no copy.
+    """
+    if torch.compiler.is_compiling():
+        # The compiler fuses this with the norm before it.
+        joined = torch.cat(list(inputs), dim=1)
+        margins = [width for width in reversed(widths) for _ in range(2)]
+        return F.pad(joined.relu() if relu else joined, margins).contiguous(memory_format=CHANNELS_LAST)
+
+    first = inputs[0]
+    if len(inputs) == 1 and not relu and not any(widths):
+        return first.contiguous(memory_format=CHANNELS_LAST)
+    channels = [tensor.shape[1] for tensor in inputs]
+    edges = [edge + 2 * width for edge, width in zip(first.shape[2:], widths, strict=True)]
+    padded = first.new_empty(len(first), *edges, sum(channels)).movedim(-1, 1)
+    for tensor, place in zip(inputs, interior(padded, widths).split(channels, dim=1), strict=True):
+        if relu:
+            torch.clamp_min(tensor, 0, out=place)
+        else:
+            place.copy_(tensor)
+    return padded
+
+
+def fill(padded: Tensor, mesh: Mesh) -> None:
+    """Writes the halo in place."""
+    table, index = _table_and_index(padded, mesh)
+    incoming, works = mesh.start_halo_exchange(table.index_select(0, index.border), index.rows_by_peer)
+    if len(index.outside):
+        table.index_fill_(0, index.outside, 0)
+    mesh.wait(works, "halo")
+    table.index_copy_(0, index.halo, incoming)
+
+
+@contextmanager
+def returning_gradient(grad_padded: Tensor, mesh: Mesh) -> Iterator[None]:
+    """The backward pass of `fill`, in place: the halo's gradient is added to that of the voxels it came from.
+
+    It travels while the body of the `with` statement runs.
+    """
+    table, index = _table_and_index(grad_padded, mesh)
+    incoming, works = mesh.start_halo_exchange(table.index_select(0, index.halo), index.rows_by_peer)
+    yield
+    mesh.wait(works, "halo")
+    table.index_add_(0, index.border, incoming)
+
+
+def _table_and_index(padded: Tensor, mesh: Mesh) -> tuple[Tensor, HaloIndex]:
+    voxels = padded.movedim(1, -1)
+    index = halo_index(mesh.layout, mesh.rank, voxels.shape[:-1], padded.device)
+    return voxels.view(-1, voxels.shape[-1]), index

@@ -6,7 +6,7 @@ A single rank is a mesh of one, whose collectives have nothing to do.
 import itertools
 import pickle
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.device_mesh import init_device_mesh
 
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime.stopwatch import Annotate, Stopwatch
@@ -21,15 +22,33 @@ from fractalbench.reference.runtime.watchdog import Watchdog
 
 T = TypeVar("T")
 
+# Up to this many CPU shards send their sums straight to each other, in no more messages than a halo takes.
+_DIRECT_SUM_SHARDS = 27
+
 _handles = itertools.count()
+_meshes: "weakref.WeakValueDictionary[int, Mesh]" = weakref.WeakValueDictionary()
 # All ranks pass values through the store equally often, so this gives each occasion one name.
 _store_rounds = itertools.count()
-_meshes: "weakref.WeakValueDictionary[int, Mesh]" = weakref.WeakValueDictionary()
 
 
 def mesh_of(handle: int) -> "Mesh":
     """Custom operators take only tensors and numbers, so they are given a mesh's handle."""
     return _meshes[handle]
+
+
+def _new_shard_group(layout: Layout, device: torch.device, timeout: timedelta | None) -> dist.ProcessGroup:
+    device_mesh = init_device_mesh(
+        device.type,
+        (layout.replicas, layout.shards_per_sample),
+        mesh_dim_names=("replica", "shard"),
+        # Naming the backend gives even a lone replica a group of its own, so no halo queues behind gradients.
+        backend_override={"shard": dist.get_backend()},
+    )
+    group = device_mesh.get_group("shard")
+    # Intel's library cannot change a group's timeout in every supported PyTorch.
+    if timeout and device.type != "xpu":
+        group.set_timeout(timeout)
+    return group
 
 
 class Mesh:
@@ -48,14 +67,19 @@ class Mesh:
         self.device = device
         self.watchdog = watchdog
         self.stopwatch = Stopwatch(device, annotate)
+        self._annotate = annotate
         self.handle = next(_handles)
         _meshes[self.handle] = self
         self._shard_group = None
-        if layout.shards_per_sample > 1:
+        if self.is_connected and layout.is_sharded:
             with watchdog.waiting():
-                self._shard_group, _ = dist.new_subgroups(layout.shards_per_sample, timeout=timeout)
+                self._shard_group = _new_shard_group(layout, device, timeout)
             # NCCL wants all ranks of a group in its first operation, which halo exchange cannot promise.
             self.sum_over_shards(torch.zeros(1, device=device))
+
+    @property
+    def is_connected(self) -> bool:
+        return self.layout.ranks > 1
 
     @property
     def speaks_for_replica(self) -> bool:
@@ -64,17 +88,37 @@ class Mesh:
 
     @contextmanager
     def _communicating(self, part: str | None = None) -> Iterator[None]:
+        """Only a step's communication has a `part`, and is timed."""
         span = self.stopwatch.span(part) if part else nullcontext()
-        with self.watchdog.waiting(), self.stopwatch.span("communication"), span:
+        with self.watchdog.waiting(), self._annotate("communication"), span:
             yield
 
-    def sum(self, tensor: Tensor) -> Tensor:
-        """Over all ranks, in place."""
-        self.wait(self.start_sum(tensor))
+    # What a step uses.
+
+    def start_halo_exchange(
+        self, outgoing: Tensor, rows_by_peer: dict[int, int]
+    ) -> tuple[Tensor, list[dist.Work]]:
+        """Sends each peer its rows of a table. After `wait`, the returned table holds as many from each."""
+        incoming = torch.empty_like(outgoing)
+        rows = list(rows_by_peer.values())
+        sent = dict(zip(rows_by_peer, outgoing.split(rows), strict=True))
+        received = dict(zip(rows_by_peer, incoming.split(rows), strict=True))
+        with self._communicating("halo"):
+            return incoming, self._start_send_and_receive(sent, received)
+
+    def sum_over_shards(self, tensor: Tensor) -> Tensor:
+        """Of a small, contiguous tensor, in place."""
+        if self._shard_group is not None:
+            with self._communicating("norm"):
+                if self.device.type == "cpu" and self.layout.shards_per_sample <= _DIRECT_SUM_SHARDS:
+                    self._sum_in_one_round(tensor)
+                else:
+                    dist.all_reduce(tensor, group=self._shard_group)
         return tensor
 
     def start_sum(self, tensor: Tensor) -> list[dist.Work]:
-        return [dist.all_reduce(tensor, async_op=True)] if self.layout.ranks > 1 else []
+        """Over all ranks, in place."""
+        return [dist.all_reduce(tensor, async_op=True)] if self.is_connected else []
 
     def wait(self, works: Sequence[dist.Work], part: str | None = None) -> None:
         if works:
@@ -82,48 +126,67 @@ class Mesh:
                 for work in works:
                     work.wait()
 
+    def _sum_in_one_round(self, tensor: Tensor) -> None:
+        """gloo's all-reduce is a ring, which pays the network's latency twice for every shard."""
+        shards = self.layout.shards_of_replica(self.rank)
+        stacked = tensor.expand(len(shards), *tensor.shape).clone()
+        received = {peer: row for peer, row in zip(shards, stacked, strict=True) if peer != self.rank}
+        for work in self._start_send_and_receive(dict.fromkeys(received, tensor), received):
+            work.wait()
+        torch.sum(stacked, 0, out=tensor)
+
+    def _start_send_and_receive(
+        self, sent: Mapping[int, Tensor], received: Mapping[int, Tensor]
+    ) -> list[dist.Work]:
+        receives = [dist.P2POp(dist.irecv, into, peer, self._shard_group) for peer, into in received.items()]
+        sends = [dist.P2POp(dist.isend, tensor, peer, self._shard_group) for peer, tensor in sent.items()]
+        return dist.batch_isend_irecv(receives + sends)
+
+    # Between steps.
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Over all ranks, in place."""
+        if self.is_connected:
+            with self._communicating():
+                dist.all_reduce(tensor)
+        return tensor
+
     def max(self, tensor: Tensor) -> Tensor:
         """Over all ranks, in place."""
-        if self.layout.ranks > 1:
+        if self.is_connected:
             with self._communicating():
                 dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor
 
     def any(self, flag: bool) -> bool:
-        """Whether it is true on any rank. Waits for the device, so it is not for use in a step."""
+        """Whether it is true on any rank."""
         return bool(self.max(torch.tensor([flag], dtype=torch.int32, device=self.device)))
 
-    def sum_over_shards(self, tensor: Tensor) -> Tensor:
-        """In place."""
-        if self._shard_group is not None:
-            with self._communicating("norm"):
-                dist.all_reduce(tensor, group=self._shard_group)
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """From rank 0, in place."""
+        if self.is_connected:
+            with self.watchdog.waiting():
+                dist.broadcast(tensor, src=0)
         return tensor
 
-    def stack_shards(self, tensor: Tensor) -> Tensor:
-        """Every shard's tensor, along a new first axis."""
-        stacked = tensor.new_empty((self.layout.shards_per_sample, *tensor.shape))
-        with self._communicating("norm"):
-            dist.all_gather(list(stacked), tensor.contiguous(), group=self._shard_group)
-        return stacked
+    def barrier(self) -> None:
+        """Returns once every rank's device has finished its work."""
+        self.sum(torch.zeros(1, device=self.device))
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).synchronize()
 
-    def exchange_halos(self, outgoing: dict[int, Tensor]) -> dict[int, Tensor]:
-        """Send a contiguous tensor to each of some shards, and receive one of the same shape from each."""
-        incoming = {peer: torch.empty_like(tensor) for peer, tensor in outgoing.items()}
-        operations = [
-            dist.P2POp(operation, tensors[peer], peer, self._shard_group)
-            for peer in outgoing
-            for operation, tensors in ((dist.irecv, incoming), (dist.isend, outgoing))
-        ]
-        with self._communicating("halo"):
-            for work in dist.batch_isend_irecv(operations):
-                work.wait()
-        return incoming
+    def broadcast_object(self, value: T) -> T:
+        """Rank 0's Python value."""
+        values = [value]
+        if self.is_connected:
+            with self.watchdog.waiting():
+                dist.broadcast_object_list(values, src=0)
+        return values[0]
 
     def all_gather_object(self, value: T) -> list[T]:
-        """Every rank's Python value. Waits for the device, so it is not for use in a step."""
+        """Every rank's Python value. What each rank receives grows with the machine."""
         values: list[Any] = [value] * self.layout.ranks
-        if self.layout.ranks > 1:
+        if self.is_connected:
             with self.watchdog.waiting():
                 dist.all_gather_object(values, value)
         return values
@@ -133,7 +196,7 @@ class Mesh:
 
         It goes through the store, since NCCL would open a connection from rank 0 to every other GPU.
         """
-        if self.layout.ranks == 1:
+        if not self.is_connected:
             return [value]
         store, keys = self._store_round()
         with self.watchdog.waiting():
@@ -142,7 +205,7 @@ class Mesh:
 
     def scatter_object(self, values: Sequence[T]) -> T:
         """This rank's one of rank 0's Python values."""
-        if self.layout.ranks == 1:
+        if not self.is_connected:
             return values[0]
         store, keys = self._store_round()
         with self.watchdog.waiting():
@@ -157,24 +220,3 @@ class Mesh:
         number = next(_store_rounds)
         keys = [f"values/{number}/{rank}" for rank in range(self.layout.ranks)]
         return dist.group.WORLD.get_group_store(), keys
-
-    def broadcast_object(self, value: T) -> T:
-        """Rank 0's Python value."""
-        values = [value]
-        if self.layout.ranks > 1:
-            with self.watchdog.waiting():
-                dist.broadcast_object_list(values, src=0)
-        return values[0]
-
-    def broadcast(self, tensor: Tensor) -> Tensor:
-        """From rank 0, in place."""
-        if self.layout.ranks > 1:
-            with self.watchdog.waiting():
-                dist.broadcast(tensor, src=0)
-        return tensor
-
-    def barrier(self) -> None:
-        """Returns once every rank's device has finished its work."""
-        self.sum(torch.zeros(1, device=self.device))
-        if self.device.type != "cpu":
-            torch.get_device_module(self.device).synchronize()

@@ -1,7 +1,7 @@
 """GroupNorm with statistics over the whole sample, however it is sharded.
 
-Variances are means of squared deviations, never a difference of squares. Shards exchange their own mean,
-variance and count, and each merges them in the same order, so all get the same bits.
+Each way, shards add up a few numbers for each group in one all-reduce. Every small operation here is a kernel
+launch, some twenty times a step, so there are few.
 """
 
 from typing import Any
@@ -10,68 +10,75 @@ import torch
 from torch import Tensor, nn
 
 from fractalbench.reference.model import passes
+from fractalbench.reference.model.kernels import CHANNELS_LAST
 from fractalbench.reference.parallel.mesh import Mesh, mesh_of
+from fractalbench.reference.parallel.operators import opaque_to_compiler
 
 
-@torch.library.custom_op("fractalbench::stack_shards", mutates_args=())
-def _stack_shards(tensor: Tensor, handle: int, shards: int) -> Tensor:
-    return mesh_of(handle).stack_shards(tensor)
+@opaque_to_compiler(lambda tensor, handle: None, mutates_args=["tensor"])
+def _sum_over_shards(tensor: Tensor, handle: int) -> None:
+    mesh_of(handle).sum_over_shards(tensor)
 
 
-@_stack_shards.register_fake
-def _(tensor: Tensor, handle: int, shards: int) -> Tensor:
-    return tensor.new_empty((shards, *tensor.shape))
+def _merge_shards(mean: Tensor, variance: Tensor, voxels: int, handle: int) -> tuple[Tensor, Tensor, Tensor]:
+    """From the moments of a block's groups to those of the whole samples, and the voxels of a whole sample.
+
+    A difference of squares cancels where the mean is large, so this one is taken in float64.
+    """
+    wide = mean.double()
+    sums = torch.stack([torch.ones_like(wide), wide, torch.addcmul(variance, wide, wide)]) * voxels
+    _sum_over_shards(sums, handle)
+    whole_mean, whole_square = sums[1:] / sums[0]
+    whole_variance = torch.addcmul(whole_square, whole_mean, whole_mean, value=-1)
+    return whole_mean.to(mean.dtype), whole_variance.to(mean.dtype), sums[0].to(mean.dtype)
 
 
-def _merge_shards(
-    means: Tensor, variances: Tensor, voxels: int, handle: int, shards: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """From a block's (N, C) moments to the whole samples', and the number of their voxels."""
-    own = torch.stack([means, variances, torch.full_like(means, voxels)])
-    means, variances, counts = _stack_shards(own, handle, shards).unbind(1)
-    total = counts[:, 0, 0].sum()
-    shares = counts / total
-    mean = (shares * means).sum(0)
-    return mean, (shares * (variances + (means - mean).square())).sum(0), total
-
-
-def _over_samples(tensor: Tensor) -> Tensor:
+def _sum_over_samples(tensor: Tensor) -> Tensor:
     return tensor[0] if len(tensor) == 1 else tensor.sum(0)
 
 
-class _Normalise(torch.autograd.Function):
-    """Each small operation here is a kernel launch, eighteen times a step, so there are few."""
+class _GroupNorm(torch.autograd.Function):
+    """Statistics are (N, C) for channels, and (N, groups, 1) for groups."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, handle: int, shards: int
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, handle: int, sharded: bool
     ) -> Tensor:
-        means, variances = passes.moments(x, weight.dtype, eps)
-        ctx.handle, ctx.shards, voxels, grouped = handle, shards, None, (len(x), groups, -1)
-        if shards > 1:
-            means, variances, voxels = _merge_shards(means, variances, x.shape[2:].numel(), handle, shards)
-        means = means.view(grouped)
-        between, mean = torch.var_mean(means, 2, correction=0, keepdim=True)
-        inverse = (variances.view(grouped).mean(2, keepdim=True) + between).rsqrt()
-        mean = mean.expand_as(means).contiguous().flatten(1)
-        scale = (inverse * weight.view(groups, -1)).flatten(1)
-        ctx.save_for_backward(x, mean, scale, inverse, voxels)
+        grouped = (len(x), groups, -1)
+        channel_means, channel_variances = passes.moments(x, weight.dtype, eps)
+        channel_means = channel_means.view(grouped)
+        between_channels, mean = torch.var_mean(channel_means, 2, correction=0, keepdim=True)
+        variance = channel_variances.view(grouped).mean(2, keepdim=True) + between_channels
+        sample_voxels = None
+        if sharded:
+            mean, variance, sample_voxels = _merge_shards(mean, variance, x.shape[2:].numel(), handle)
+
+        rstd = variance.rsqrt()
+        mean = mean.expand_as(channel_means).contiguous().flatten(1)
+        scale = (rstd * weight.view(groups, -1)).flatten(1)
+        ctx.save_for_backward(x, mean, scale, rstd, sample_voxels)
+        ctx.handle = handle
         return passes.rescale(x, mean, scale, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, mean, scale, inverse, voxels = ctx.saved_tensors
-        gradient = gradient.contiguous(memory_format=torch.channels_last_3d)
-        to_bias, along_x = passes.gradient_sums(gradient, x, mean)
-        grouped = (*inverse.shape[:2], -1)
-        to_weight = along_x.view(grouped) * inverse
-        own = torch.stack([to_bias.view(grouped), to_weight * inverse]) * scale.view(grouped)
-        terms = own.mean(3, keepdim=True)
-        if ctx.shards > 1:
-            terms = _stack_shards(terms, ctx.handle, ctx.shards).sum(0)
-        terms = terms.expand_as(own) / (x.shape[2:].numel() if voxels is None else voxels)
-        to_x = passes.input_gradient(gradient, x, mean, scale, terms.flatten(2))
-        return to_x, _over_samples(to_weight).flatten(), _over_samples(to_bias), None, None, None, None
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        x, mean, scale, rstd, sample_voxels = ctx.saved_tensors
+        grouped = (*rstd.shape[:2], -1)
+        grad_output = grad_output.contiguous(memory_format=CHANNELS_LAST)
+        grad_bias, along_x = passes.gradient_sums(grad_output, x, mean)
+        grad_weight = along_x.view(grouped) * rstd
+
+        # What reaches x through its group's mean, and through its group's variance.
+        by_channel = torch.stack([grad_bias.view(grouped), grad_weight * rstd]) * scale.view(grouped)
+        by_group = by_channel.mean(3, keepdim=True)
+        if sample_voxels is None:
+            terms = by_group.expand_as(by_channel) / x.shape[2:].numel()
+        else:
+            _sum_over_shards(by_group, ctx.handle)
+            terms = by_group.expand_as(by_channel) / sample_voxels
+        grad_input = passes.input_gradient(grad_output, x, mean, scale, terms.flatten(2))
+        grad_weight = _sum_over_samples(grad_weight).flatten()
+        return grad_input, grad_weight, _sum_over_samples(grad_bias), None, None, None, None
 
 
 class MeshGroupNorm(nn.Module):
@@ -79,9 +86,10 @@ class MeshGroupNorm(nn.Module):
 
     def __init__(self, plain: nn.GroupNorm, mesh: Mesh) -> None:
         super().__init__()
-        self.weight, self.bias = plain.weight, plain.bias
-        self._constants = (plain.num_groups, plain.eps, mesh.handle, mesh.layout.shards_per_sample)
+        self.weight = plain.weight
+        self.bias = plain.bias
+        self._constants = (plain.num_groups, plain.eps, mesh.handle, mesh.layout.is_sharded)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = _Normalise.apply(x, self.weight, self.bias, *self._constants)  # type: ignore[no-untyped-call]
+        y: Tensor = _GroupNorm.apply(x, self.weight, self.bias, *self._constants)  # type: ignore[no-untyped-call]
         return y

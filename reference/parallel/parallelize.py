@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from fractalbench.reference.model.kernels import CHANNELS_LAST, MatmulHead, MatmulUpsample
@@ -48,11 +49,10 @@ def apply_cpu_kernels(model: UNet) -> None:
 
 
 def apply_sharding(model: UNet, mesh: Mesh) -> None:
-    """Only 3x3x3 convolutions and norms look beyond a shard's block. An unsharded GPU keeps nn.Conv3d."""
+    """Only blocks look beyond a shard's own voxels. An unsharded accelerator keeps PyTorch's nn.Conv3d."""
     _replace(model, nn.GroupNorm, lambda norm: MeshGroupNorm(norm, mesh))
-    if mesh.device.type == "cpu" or mesh.layout.shards_per_sample > 1:
-        for block in _blocks(model):
-            _replace(block, nn.Conv3d, lambda convolution: MeshConvolution(convolution, mesh))
+    if mesh.layout.is_sharded or mesh.device.type == "cpu":
+        _replace(model, Block, lambda block: MeshBlock(block, mesh))
 
 
 def apply_compile(model: UNet, *, as_cuda_graph: bool) -> None:
@@ -67,6 +67,22 @@ def apply_compile(model: UNet, *, as_cuda_graph: bool) -> None:
 
 def apply_activation_checkpointing(model: UNet) -> None:
     _replace(model, Block, CheckpointedBlock)
+    _replace(model, MeshBlock, CheckpointedBlock)
+
+
+class MeshBlock(nn.Module):
+    """A `Block` whose concatenation and first ReLU are left to the convolutions that follow them."""
+
+    def __init__(self, plain: Block, mesh: Mesh) -> None:
+        super().__init__()
+        self.conv1 = MeshConvolution(plain.conv1, mesh)
+        self.norm1 = plain.norm1
+        self.conv2 = MeshConvolution(plain.conv2, mesh, relu_first=True)
+        self.norm2 = plain.norm2
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        x = self.norm1(self.conv1(*inputs))
+        return F.relu(self.norm2(self.conv2(x)), inplace=True)
 
 
 class CheckpointedBlock(nn.Module):
@@ -89,8 +105,8 @@ def _fits_one_cuda_graph(mesh: Mesh, checkpointing: bool) -> bool:
     return mesh.device.type == "cuda" and mesh.layout.ranks == 1 and not checkpointing
 
 
-def _blocks(model: UNet) -> list[Block]:
-    return [module for module in model.modules() if isinstance(module, Block)]
+def _blocks(model: UNet) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, Block | MeshBlock)]
 
 
 def _replace(root: nn.Module, kind: type[Layer], replacement: Callable[[Layer], nn.Module]) -> None:

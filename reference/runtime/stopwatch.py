@@ -18,7 +18,7 @@ Annotate = Callable[[str], AbstractContextManager[object]]
 class Stopwatch:
     def __init__(self, device: torch.device, annotate: Annotate = nullcontext) -> None:
         self._module = None if device.type == "cpu" else torch.get_device_module(device)
-        self.annotate = annotate
+        self._annotate = annotate
         self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
 
     def _mark(self) -> Any:
@@ -31,7 +31,7 @@ class Stopwatch:
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
         start = self._mark()
-        with self.annotate(name):
+        with self._annotate(name):
             yield
         self._spans[name].append((start, self._mark()))
 

@@ -12,6 +12,7 @@ from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.parallelize import parallelize
+from fractalbench.reference.runtime import allocator
 from fractalbench.reference.runtime.device import AUTOCAST
 from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.settings import Settings
@@ -38,7 +39,9 @@ class Trainer:
         parallelize(
             model, mesh, checkpointing=settings.activation_checkpointing, compiled=settings.torch_compile
         )
-        self.gradients = GradientSum(model, mesh)
+        if mesh.device.type == "cpu":
+            allocator.keep_freed_memory()
+        self._gradients = GradientSum(model, mesh)
         self._parameters = list(model.parameters())
         self._soft_sums = objective.soft_sums
         if settings.torch_compile:
@@ -99,7 +102,7 @@ class Trainer:
     def step(self, batch: Batch, learning_rate: float, stop: StopRequest | None = None) -> Tensor:
         """Returns this rank's share of the global batch's loss and of its summed soft Dice."""
         shares = self._class_weights.new_zeros(2)
-        self.gradients.clear()
+        self._gradients.clear()
         span = self._mesh.stopwatch.span
         if batch.samples:
             with span("forward"):
@@ -112,7 +115,7 @@ class Trainer:
                 shares = torch.stack([loss, dice]).detach()
         else:
             self.scaler.scale(shares)  # The scaler sets itself up on first use.
-        self.gradients.finish(wants_to_stop=stop is not None and stop.requested)
+        self._gradients.finish(wants_to_stop=stop is not None and stop.requested)
 
         with span("optimizer"):
             self.scaler.unscale_(self.optimizer)
@@ -124,7 +127,7 @@ class Trainer:
 
     def stop_is_agreed(self) -> bool:
         """After a step: whether any rank was asked to stop. All ranks get the same answer."""
-        return self.gradients.stop_is_agreed()
+        return self._gradients.stop_is_agreed()
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Batch]) -> Validation:

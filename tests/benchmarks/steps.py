@@ -1,17 +1,24 @@
 """A training step against the plain-PyTorch example, and MONAI's U-Net and loss at the same widths."""
 
+import multiprocessing
 import runpy
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import cache, partial
 
 import torch
 
 from benchmarks.timing import medians, row
+from fractalbench.reference.manifest import Manifest
 from fractalbench.reference.model.objective import class_weights
+from fractalbench.reference.runtime import allocator
 from fractalbench.reference.runtime import device as devices
-from support import product, workload
+from support import oracle, product, workload
 
-EXAMPLE = runpy.run_path(str(product.ROOT / "docs/examples/plain_pytorch/train.py"))
+EXAMPLE = product.ROOT / "docs/examples/plain_pytorch/train.py"
+# The problem, the batch, and how many times as fast as the plain example a step should be.
+CASES = (("tiny", 1, 2.5), ("tiny", 4, 1.3), ("small", 1, 2.5), ("small", 2, 1.5))
 
 
 def _monai(settings, weights):
@@ -19,7 +26,8 @@ def _monai(settings, weights):
     from monai.networks.nets import DynUNet
 
     widths = [settings.unet_base_width << level for level in range(settings.levels + 1)]
-    halvings, norm = [2] * settings.levels, ("group", {"num_groups": settings.group_norm_groups})
+    halvings = [2] * settings.levels
+    norm = ("group", {"num_groups": settings.group_norm_groups})
     model = DynUNet(
         3, 3, settings.classes, [3] * len(widths), [1, *halvings], halvings, widths, None, norm, "relu"
     )
@@ -29,14 +37,17 @@ def _monai(settings, weights):
 
 
 def _plain(settings, weights):
-    return EXAMPLE["UNet"](asdict(settings)), lambda logits, masks: EXAMPLE["loss_of"](logits, masks, weights)
+    example = runpy.run_path(str(EXAMPLE))
+    return example["UNet"](asdict(settings)), partial(example["loss_of"], weights=weights)
 
 
-def _baseline(make, job, batch, weights, compiled):
-    device = batch.images.device
+def _baseline_step(make, job, device, compiled):
+    weights = torch.tensor(class_weights(Manifest.read(job.data)), device=device)
     model, loss_of = make(job.settings, weights)
     optimizer = torch.optim.Adam(model.to(device).parameters(), job.settings.starting_learning_rate)
-    images, masks = batch.images.contiguous(), batch.masks.long()
+    images, masks = oracle.volumes(job.dataset, range(job.global_batch_size))
+    images = images.float().contiguous().to(device)
+    masks = masks.to(device)
 
     def forward():
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
@@ -54,41 +65,68 @@ def _baseline(make, job, batch, weights, compiled):
     return step
 
 
-def step_times(job, device, rivals, steps, rounds):
-    """Seconds a step for each of the rivals: "reference", "plain" or "MONAI", perhaps with ", compiled"."""
+def _reference_step(job, mesh, precision, compiled):
+    job = workload.changed(job, torch_compile=compiled)
+    with workload.trainer_for(job, mesh, precision) as (trainer, loader):
+        (batch,) = loader.batches([range(job.global_batch_size)])
+    return partial(trainer.step, batch, job.settings.starting_learning_rate)
+
+
+_jobs = {}
+
+
+@cache
+def _prepare(rival, key, device):
+    job = _jobs[key]
+    kind, *options = rival.split(", ")
     mesh = workload.lone_mesh(device)
     precision = devices.choose_precision("auto", mesh.device)
     devices.configure_kernels(job.settings, precision, mesh.device)
+    if "keeping memory" in options:
+        allocator.keep_freed_memory()
+    if kind == "reference":
+        return _reference_step(job, mesh, precision, "compiled" in options), mesh
+    make = {"plain": _plain, "MONAI": _monai}[kind]
+    return _baseline_step(make, job, mesh.device, "compiled" in options), mesh
+
+
+def _take_steps(rival, job, device, steps):
+    """Runs in the rival's own process."""
+    _jobs[repr(job)] = job
+    step, mesh = _prepare(rival, repr(job), device)
+    for _ in range(steps):
+        step()
+    mesh.barrier()
+    mesh.stopwatch.take()
+
+
+def step_times(jobs, device, rivals, steps, rounds):
+    """For each job, the seconds of each rival's step.
+
+    A rival is "reference", "plain" or "MONAI", perhaps with ", compiled" or ", keeping memory". Each has a
+    process of its own, since the reference tunes the allocator of its process.
+    """
+    context = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
+        processes = {rival: stack.enter_context(ProcessPoolExecutor(1, context)) for rival in rivals}
 
-        def prepare(name):
-            kind, _, compiled = name.partition(", ")
-            own = workload.changed(job, torch_compile=bool(compiled) and kind == "reference")
-            trainer, loader = stack.enter_context(workload.trainer_for(own, mesh, precision))
-            (batch,) = loader.batches([range(job.global_batch_size)])
-            if kind == "reference":
-                return lambda: trainer.step(batch, job.settings.starting_learning_rate)
-            weights = torch.tensor(class_weights(loader._manifest), device=device)
-            return _baseline({"plain": _plain, "MONAI": _monai}[kind], job, batch, weights, compiled)
+        def turn(rival, job):
+            processes[rival].submit(_take_steps, rival, job, device, steps).result()
 
-        def repeated(step):
-            def work():
-                for _ in range(steps):
-                    step()
-                mesh.barrier()
-                mesh.stopwatch.take()
-
-            return work
-
-        seconds = medians({name: repeated(prepare(name)) for name in rivals}, rounds)
-    return {name: total / steps for name, total in seconds.items()}
+        for job in jobs:
+            seconds = medians({rival: partial(turn, rival, job) for rival in rivals}, rounds)
+            yield {rival: total / steps for rival, total in seconds.items()}
 
 
 def main(folder):
-    for problem, batch, target in (("tiny", 1, 2.5), ("small", 1, 2.5), ("tiny", 4, 1.3), ("small", 2, 1.3)):
-        job = workload.with_data(workload.make_job(folder, folder, problem, local_batch_size=batch))
-        ours, plain, monai = step_times(
-            job, "cpu", ("reference", "plain", "MONAI"), steps=3, rounds=9
-        ).values()
-        measured = f"{1000 * ours:.0f} ms: {plain / ours:.2f}x plain PyTorch, {monai / ours:.2f}x MONAI"
-        row(f"CPU step, {problem}, batch {batch}", measured, f"{target}x")
+    few = {"n_instances_used_per_fractal": 6}
+    jobs = [
+        workload.with_data(workload.make_job(folder, folder, problem, local_batch_size=batch, **few))
+        for problem, batch, _ in CASES
+    ]
+    rivals = ("reference", "plain", "plain, keeping memory", "MONAI")
+    times = step_times(jobs, "cpu", rivals, steps=3, rounds=9)
+    for (problem, batch, target), seconds in zip(CASES, times, strict=True):
+        ours = seconds.pop("reference")
+        ratios = "; ".join(f"{theirs / ours:.2f}x {rival}" for rival, theirs in seconds.items())
+        row(f"CPU step, {problem}, batch {batch}", f"{1000 * ours:.0f} ms: {ratios}", f"{target}x")

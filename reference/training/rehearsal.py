@@ -1,0 +1,81 @@
+"""Runs one rank of any layout alone, on made-up data and with its communication skipped.
+
+That gives the rank's compute time, its memory and what it would receive. Its losses mean nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from fractalbench.reference.layout import Layout
+from fractalbench.reference.manifest import Manifest, VolumeRecord
+from fractalbench.reference.model import weights
+from fractalbench.reference.model.unet import IMAGE_CHANNELS
+from fractalbench.reference.parallel.silent import SilentMesh, Traffic
+from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.watchdog import Watchdog
+from fractalbench.reference.settings import Settings
+from fractalbench.reference.training.loader import Batch
+from fractalbench.reference.training.trainer import Trainer
+
+# The first step chooses or compiles kernels, and the second finds its memory already allocated.
+_WARM_UP_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    rank: int
+    precision: str
+    step_seconds: list[float]
+    validation_seconds: float
+    """Of one batch."""
+    peak_memory: Mapping[str, int]
+    traffic: Mapping[str, Traffic]
+    """Of one training step, by the names of `stopwatch.COMMUNICATION`."""
+
+
+def lone_trainer(settings: Settings, mesh: SilentMesh, precision: str) -> tuple[Trainer, Batch]:
+    """The trainer of the mesh's rank, and its part of a full global batch. Reads no data set."""
+    global_samples = tuple(range(mesh.layout.replicas * settings.local_batch_size))
+    label_counts = (settings.edge**3 // settings.classes,) * settings.classes
+    volumes = (VolumeRecord(label_counts, files={}),) * len(global_samples)
+    manifest = Manifest(settings.data, (), global_samples, global_samples, volumes)
+    trainer = Trainer(settings, manifest, weights.initial_model(settings), mesh, precision)
+
+    samples = mesh.layout.samples(mesh.rank, global_samples)
+    shape = (len(samples), *map(len, mesh.layout.box(mesh.rank, settings.edge, settings.bottleneck_edge)))
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand(*shape, IMAGE_CHANNELS, generator=generator).movedim(-1, 1)
+    masks = torch.randint(settings.classes, shape, generator=generator, dtype=torch.uint8)
+    tensors = (images, masks, torch.tensor([label_counts] * len(samples)))
+    return trainer, Batch(global_samples, samples, *(tensor.to(mesh.device) for tensor in tensors))
+
+
+def rehearse(
+    settings: Settings,
+    layout: Layout,
+    device: torch.device,
+    watchdog: Watchdog,
+    steps: int = 5,
+    rank: int | None = None,
+) -> Rehearsal:
+    """Of the layout's busiest rank, unless another is named. The caller binds the device and sets threads."""
+    mesh = SilentMesh(layout, layout.busiest_rank if rank is None else rank, device, watchdog)
+    precision = devices.choose_precision(settings.precision, device)
+    devices.configure_kernels(settings, precision, device)
+    trainer, batch = lone_trainer(settings, mesh, precision)
+    trainer.warm_up([batch] * _WARM_UP_STEPS, [batch])
+    devices.forget_peak_memory(device)
+
+    for _ in range(steps):
+        mesh.take_traffic()
+        with mesh.stopwatch.span("step"):
+            trainer.step(batch, settings.starting_learning_rate)
+        watchdog.step()
+    traffic = mesh.take_traffic()
+    with mesh.stopwatch.span("validation"):
+        trainer.validate([batch])
+    seconds = mesh.stopwatch.take()
+    peak_memory = devices.peak_memory(device)
+    return Rehearsal(mesh.rank, precision, seconds["step"], seconds["validation"][0], peak_memory, traffic)
