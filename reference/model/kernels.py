@@ -12,7 +12,7 @@ CHANNELS_LAST = torch.channels_last_3d
 _ONES = [1, 1, 1]
 _ZEROS = [0, 0, 0]
 # Of the weight gradient's matrix products: what stays in a core's cache, and what is too narrow to be fast.
-_VOXELS_PER_THREAD = 4096
+_VOXELS_PER_THREAD = 8192
 _MIN_CHANNELS = 4
 
 
@@ -31,11 +31,13 @@ def convolve(x: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
 def input_gradient(x: Tensor, grad_output: Tensor, weight: Tensor, padding: list[int]) -> Tensor:
     """Of `convolve(x, weight, padding)`."""
     if _uses_onednn(x):
-        mirrored = weight.transpose(0, 1).flip(2, 3, 4).contiguous(memory_format=CHANNELS_LAST)
-        return convolve(grad_output, mirrored, [2 - margin for margin in padding])
-    grad_input: Tensor = torch.ops.aten.convolution_backward(
-        grad_output, x, weight, None, _ONES, padding, _ONES, False, _ZEROS, 1, [True, False, False]
-    )[0]
+        grad_input: Tensor = torch.ops.mkldnn._convolution_transpose_pointwise(
+            grad_output, weight, None, padding, _ZEROS, _ONES, _ONES, 1, "none", [], ""
+        )
+    else:
+        grad_input = torch.ops.aten.convolution_backward(
+            grad_output, x, weight, None, _ONES, padding, _ONES, False, _ZEROS, 1, [True, False, False]
+        )[0]
     return grad_input.contiguous(memory_format=CHANNELS_LAST)
 
 
@@ -64,8 +66,9 @@ def _weight_gradient_by_products(x: Tensor, grad_output: Tensor, padding: list[i
     threads = torch.get_num_threads()
     plane = samples * height * width
     planes = max(1, threads * _VOXELS_PER_THREAD // plane)
-    # The products are narrow and long, so each thread takes a part of their length.
-    parts = next(count for count in range(threads, 0, -1) if plane % count == 0)
+    # Where the products are narrow and long, each thread takes a part of their length.
+    most_parts = min(threads, max(1, len(x) * plane // (16 * inputs)))
+    parts = next(count for count in range(most_parts, 0, -1) if plane % count == 0)
     sums = x.new_zeros(3, parts, 3 * outputs, 3 * inputs)
     for start in range(0, len(x), planes):
         right = _shifts(x[start : start + planes], 3, [tap - padding[2] for tap in range(3)], width)
@@ -78,7 +81,8 @@ def _weight_gradient_by_products(x: Tensor, grad_output: Tensor, padding: list[i
             sums[tap].baddbmm_(
                 left_part.view(parts, rows, 3 * outputs).mT, right_part.view(parts, rows, 3 * inputs)
             )
-    return sums.sum(1).view(3, 3, outputs, 3, inputs).permute(2, 4, 0, 1, 3)
+    taps = sums.sum(1) if parts > 1 else sums
+    return taps.view(3, 3, outputs, 3, inputs).permute(2, 4, 0, 1, 3)
 
 
 def _shifts(block: Tensor, dim: int, offsets: list[int], length: int) -> Tensor:

@@ -17,7 +17,7 @@ def _has_kernels(x: Tensor) -> bool:
 
 
 def _spread(per_channel: Tensor) -> Tensor:
-    return per_channel[:, :, None, None, None]
+    return per_channel.view(*per_channel.shape, 1, 1, 1)
 
 
 def _tables(x: Tensor) -> Tensor:
@@ -42,8 +42,8 @@ def _ones(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 def moments(x: Tensor, dtype: torch.dtype, eps: float) -> tuple[Tensor, Tensor]:
     """The mean, and eps more than the mean squared deviation from it."""
     if _has_kernels(x):
-        pairs = [torch.batch_norm_stats(table, eps) for table in _tables(x)]
-        return _stacked([pair[0] for pair in pairs]), _stacked([pair[1] for pair in pairs]).pow(-2)
+        means, rstds = zip(*[torch.batch_norm_stats(table, eps) for table in _tables(x)], strict=True)
+        return _stacked(list(means)), _stacked(list(rstds)).pow(-2)
     if torch.compiler.is_compiling():
         variance, mean = torch.var_mean(x.to(dtype), _SPACE, correction=0)
         return mean, variance + eps
@@ -54,31 +54,41 @@ def moments(x: Tensor, dtype: torch.dtype, eps: float) -> tuple[Tensor, Tensor]:
 def rescale(x: Tensor, mean: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """(x - mean) * scale + shift, in the type of x. The shift is (C,)."""
     if _has_kernels(x):
-        rows = zip(_tables(x), mean, scale, strict=True)
-        return _block([torch.batch_norm_elemt(row[0], None, shift, *row[1:], 0) for row in rows], x)
-    y = torch.addcmul(_spread(shift - mean * scale), x, _spread(scale))
+        tables = [
+            torch.batch_norm_elemt(table, None, shift, sample_mean, sample_scale, 0)
+            for table, sample_mean, sample_scale in zip(_tables(x), mean, scale, strict=True)
+        ]
+        return _block(tables, x)
+    y = torch.addcmul(_spread(torch.addcmul(shift, mean, scale, value=-1)), x, _spread(scale))
     return y if y.dtype == x.dtype else y.to(x.dtype)
 
 
-def gradient_sums(gradient: Tensor, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+def gradient_sums(grad_output: Tensor, x: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
     """Of the gradient, and of its product with x - mean."""
     if _has_kernels(x):
         ones = _ones(x.shape[1], mean.dtype, x.device)
-        rows = zip(_tables(gradient), _tables(x), mean, strict=True)
-        pairs = [torch.batch_norm_backward_reduce(*row, ones, ones, True, False, False) for row in rows]
-        return _stacked([pair[0] for pair in pairs]), _stacked([pair[1] for pair in pairs])
-    return gradient.sum(_SPACE, dtype=mean.dtype), (x - _spread(mean)).mul_(gradient).sum(_SPACE)
+        sums = [
+            torch.batch_norm_backward_reduce(grad_table, table, sample_mean, ones, ones, True, False, False)
+            for grad_table, table, sample_mean in zip(_tables(grad_output), _tables(x), mean, strict=True)
+        ]
+        return _stacked([pair[0] for pair in sums]), _stacked([pair[1] for pair in sums])
+    return grad_output.sum(_SPACE, dtype=mean.dtype), (x - _spread(mean)).mul_(grad_output).sum(_SPACE)
 
 
-def input_gradient(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, terms: Tensor) -> Tensor:
-    """gradient * scale - terms[0] - (x - mean) * terms[1], in the type of x."""
+def input_gradient(grad_output: Tensor, x: Tensor, mean: Tensor, scale: Tensor, terms: Tensor) -> Tensor:
+    """grad_output * scale - terms[0] - (x - mean) * terms[1], in the type of x."""
     if _has_kernels(x):
         # The kernel multiplies all three by the scale, so that must not be zero.
         scale = scale.masked_fill(scale == 0, 1e-20)
-        ones, count = _ones(x.shape[1], mean.dtype, x.device), _ones(1, torch.int32, x.device)
-        rows = zip(_tables(gradient), _tables(x), mean, scale, *(terms / scale), strict=True)
-        kernel = torch.batch_norm_backward_elemt
-        return _block([kernel(dy, table, m, ones, s, a, b, count) for dy, table, m, s, a, b in rows], x)
-    offset, slope = terms
-    through_statistics = torch.addcmul(_spread(mean * slope - offset), x, _spread(-slope))
-    return through_statistics.addcmul_(gradient, _spread(scale)).to(x.dtype)
+        ones = _ones(x.shape[1], mean.dtype, x.device)
+        count = _ones(1, torch.int32, x.device)
+        samples = zip(_tables(grad_output), _tables(x), mean, scale, *(terms / scale), strict=True)
+        tables = [
+            torch.batch_norm_backward_elemt(grad, table, sample_mean, ones, weight, offset, slope, count)
+            for grad, table, sample_mean, weight, offset, slope in samples
+        ]
+        return _block(tables, x)
+    offset, slope = terms.unbind()
+    minus_constant = torch.addcmul(offset, mean, slope, value=-1)
+    through_statistics = torch.addcmul(_spread(minus_constant.neg_()), x, _spread(slope), value=-1)
+    return through_statistics.addcmul_(grad_output, _spread(scale)).to(x.dtype)

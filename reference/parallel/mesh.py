@@ -106,6 +106,11 @@ class Mesh:
         with self._communicating("halo"):
             return incoming, self._start_send_and_receive(sent, received)
 
+    def exchange_halos(self, outgoing: dict[int, Tensor]) -> dict[int, Tensor]:
+        incoming = {peer: torch.empty_like(tensor) for peer, tensor in outgoing.items()}
+        self.wait(self._start_send_and_receive(outgoing, incoming), "halo")
+        return incoming
+
     def sum_over_shards(self, tensor: Tensor) -> Tensor:
         """Of a small, contiguous tensor, in place."""
         if self._shard_group is not None:

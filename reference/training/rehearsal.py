@@ -12,6 +12,7 @@ from fractalbench.reference.layout import Layout
 from fractalbench.reference.manifest import Manifest, VolumeRecord
 from fractalbench.reference.model import weights
 from fractalbench.reference.model.unet import IMAGE_CHANNELS
+from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.parallel.silent import SilentMesh, Traffic
 from fractalbench.reference.runtime import device as devices
 from fractalbench.reference.runtime.watchdog import Watchdog
@@ -35,7 +36,7 @@ class Rehearsal:
     """Of one training step, by the names of `stopwatch.COMMUNICATION`."""
 
 
-def lone_trainer(settings: Settings, mesh: SilentMesh, precision: str) -> tuple[Trainer, Batch]:
+def lone_trainer(settings: Settings, mesh: Mesh, precision: str) -> tuple[Trainer, Batch]:
     """The trainer of the mesh's rank, and its part of a full global batch. Reads no data set."""
     global_samples = tuple(range(mesh.layout.replicas * settings.local_batch_size))
     label_counts = (settings.edge**3 // settings.classes,) * settings.classes

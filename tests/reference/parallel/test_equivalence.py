@@ -20,6 +20,7 @@ LAYOUTS = {
     "2 replicas of 2 shards": (4, SHARDED | {"global_batch": 3, "local_batch_size": 2}),
     "4 shards, one voxel thick at the bottleneck": (4, {"dc_num_shards": [4, 1, 1]}),
     "2 x 2 x 2 shards": (8, {"dc_num_shards": [2, 2, 2]}),
+    "3 x 3 uneven shards, one with two neighbours on two axes": (9, {"dc_num_shards": [3, 3, 1]}),
 }
 ROUNDED = {
     "fp32": (2, SHARDED | {"precision": "fp32", "local_batch_size": 1}),
@@ -41,7 +42,10 @@ def errors_of(tmp_path_factory, datasets):
     return lambda name: launch(cases[name][0])[name]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [pytest.param(name, marks=[pytest.mark.install] * (LAYOUTS[name][0] > 8)) for name in LAYOUTS],
+)
 def test_outputs_gradients_weights_and_metrics_match_one_rank(errors_of, layout):
     assert len(errors_of(layout)) == LAYOUTS[layout][0]
     for found in errors_of(layout):

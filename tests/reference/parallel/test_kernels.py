@@ -33,13 +33,17 @@ def results(layer, x):
 
 
 @pytest.mark.parametrize("padding", list(itertools.product((0, 1), repeat=3)))
-@pytest.mark.parametrize("shape", [(1, 3, 3, 4, 5), (3, 4, 23, 19, 17)])
-def test_the_weight_gradient(padding, shape):
-    x, weight = block(*shape), block(6, shape[1], 3, 3, 3).requires_grad_()
+@pytest.mark.parametrize("shape", [(1, 3, 3, 4, 5), (1, 5, 3, 3, 3), (3, 4, 23, 19, 17)])
+def test_the_convolutions_gradients(padding, shape):
+    x = block(*shape).requires_grad_()
+    weight = block(6, shape[1], 3, 3, 3).requires_grad_()
     y = F.conv3d(x, weight, padding=padding)
     upstream = block(*y.shape)
-    (expected,) = torch.autograd.grad(y, weight, upstream)
-    torch.testing.assert_close(kernels.weight_gradient(x, upstream, weight, list(padding)), expected)
+    grad_input, grad_weight = torch.autograd.grad(y, [x, weight], upstream)
+    tensors = [x.detach(), upstream, weight.detach()]
+    torch.testing.assert_close(kernels.weight_gradient(*tensors, list(padding)), grad_weight)
+    found = kernels.input_gradient(*[tensor.float() for tensor in tensors], list(padding))
+    torch.testing.assert_close(found, grad_input.float(), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("batch", [1, 4])

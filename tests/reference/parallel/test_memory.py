@@ -36,8 +36,8 @@ def growth(folder, datasets, shards):
 
 
 @pytest.mark.slow
-def test_four_shards_each_need_under_40_per_cent_of_one_ranks_activations(tmp_path, datasets):
+def test_four_shards_each_need_under_30_per_cent_of_one_ranks_activations(tmp_path, datasets):
     (whole,), shards = growth(tmp_path, datasets, [1, 1, 1]), growth(tmp_path, datasets, [2, 2, 1])
     print(f"{whole >> 20} MiB on one rank, {max(shards) >> 20} MiB on each of four shards")
     assert whole > 800 << 20, "activations do not dominate"
-    assert max(shards) < 0.4 * whole
+    assert max(shards) < 0.3 * whole

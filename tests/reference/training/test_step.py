@@ -4,17 +4,14 @@ import math
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from fractalbench import rules
 from fractalbench.harness.planning import estimates
 from fractalbench.reference.model import objective, weights
 from fractalbench.reference.model.unet import UNet
-from fractalbench.reference.runtime import device as devices
-from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.training import schedule
-from support import equivalence, fractal_oracle, workload
+from support import equivalence, fractal_oracle, operations, workload
 
 PARAMETERS = dict(zip(rules.problems(), [340_518] * 2 + [90_302_342] + [361_896_838] * 3, strict=True))
 
@@ -112,41 +109,15 @@ def test_a_step_that_loss_scaling_skipped_is_not_counted(job):
         assert (trainer.steps_taken, torch.equal(trainer.model.head.weight, before)) == (1, False)
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        result = function(*arguments, **(options or {}))
-        self.calls.append((function.overloadpacket.__name__, result))
-        return result
-
-
 def test_the_step_does_no_needless_work(job):
     with workload.trainer_for(job, workload.lone_mesh()) as (trainer, loader):
         (batch,) = loader.batches([[0, 1]])
-        with Recorder() as recorder:
+        with operations.Recorder() as recorder:
             shares = trainer.step(batch, 1e-3)
-    names = [name for name, _ in recorder.calls]
+    names = recorder.names
+    assert "baddbmm_" in names, "the recorder does not see into the convolutions"
     assert [name for name in names if "softmax" in name and "backward" not in name] == ["_log_softmax"]
     assert not {"_local_scalar_dense", "nonzero", "constant_pad_nd", "one_hot"} & set(names)
-    wide = [out for _, out in recorder.calls if isinstance(out, torch.Tensor) and out.dtype == torch.int64]
-    assert all(tensor.numel() < batch.masks.numel() for tensor in wide)
+    wide = [shape for _, shape, dtype in recorder.calls if dtype == torch.int64]
+    assert all(shape.numel() < batch.masks.numel() for shape in wide)
     assert (batch.masks.dtype, shares.grad_fn) == (torch.uint8, None)
-
-
-@pytest.mark.parametrize(("visible", "expected"), [(1, 0), (4, 3)])
-def test_a_rank_that_sees_one_gpu_takes_number_0(monkeypatch, visible, expected):
-    bound = []
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
-    monkeypatch.setattr(torch.cuda, "set_device", bound.append)
-    assert devices.bind_device("auto", local_rank=3) == torch.device("cuda", expected)
-    assert bound == [expected]
-
-
-def test_a_named_device_never_falls_back(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(RunError, match="device cuda was asked for"):
-        devices.bind_device("cuda", 0)

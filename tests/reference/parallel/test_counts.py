@@ -1,0 +1,125 @@
+"""What a step of full's network asks of one interior rank of 6,144. Counts are exact, unlike times."""
+
+from collections import Counter
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from fractalbench.reference.layout import BUCKET_BYTES, Layout
+from fractalbench.reference.parallel import launch_order
+from fractalbench.reference.parallel.gradients import GradientSum
+from fractalbench.reference.parallel.mesh import Mesh
+from fractalbench.reference.parallel.silent import SilentMesh, Traffic
+from fractalbench.reference.training.rehearsal import lone_trainer, rehearse
+from support import operations, workload
+
+FULL = Layout(24, (4, 8, 8))
+BLOCK = (256, 128, 128)
+CPU = torch.device("cpu")
+# As deep as full's network, and small enough to run.
+NARROW = {"problem_scale": 8, "unet_bottleneck_dim": 3, "unet_base_width": 2, "group_norm_groups": 2}
+
+
+@pytest.fixture(scope="module")
+def full():
+    return operations.passes_without_data(workload.settings("full"), FULL, BLOCK)
+
+
+def test_each_convolution_and_norm_communicates_once_each_way(full):
+    _, traffic = full
+    # There are 22 of each. The image needs no gradient, and the loss needs one sum.
+    assert (traffic["halo"].calls, traffic["norm"].calls) == (2 * 22 - 1, 2 * 22 + 1)
+    assert traffic["halo"].messages == 26 * traffic["halo"].calls
+    assert traffic["norm"].bytes < 2e6
+
+
+def test_a_step_makes_under_a_thousand_copies(full):
+    recorder, _ = full
+    assert 100 < len(recorder.copies) < 1000
+
+
+def test_operators_do_not_grow_with_the_shards(full):
+    recorder, _ = full
+    fewer_shards, _ = operations.passes_without_data(workload.settings("full"), Layout(1, (3, 3, 3)), BLOCK)
+    assert len(recorder.calls) == pytest.approx(len(fewer_shards.calls), rel=0.05)
+
+
+def test_no_output_of_a_norm_is_copied_to_add_a_halo():
+    settings = workload.settings("full", local_batch_size=1, **NARROW)
+    mesh = SilentMesh(FULL, FULL.busiest_rank, CPU, workload.idle_watchdog())
+    trainer, batch = lone_trainer(settings, mesh, "fp32")
+    with operations.Recorder() as recorder:
+        trainer.model(batch.images)
+    copied = [tuple(shape[1:3]) for shape in recorder.copies if len(shape) == 5]
+    # As (channels, depth): the image, each pooling's output, and both halves of each concatenation.
+    pooled = [(2 << level, 32 >> level) for level in range(5)]
+    halves = [(2 << level, 64 >> level) for level in range(5)]
+    assert Counter(copied) == Counter([(3, 64), *pooled, *halves, *halves])
+
+
+def test_gradients_travel_in_capped_buckets(full):
+    _, traffic = full
+    # The largest weight alone has 453 MB.
+    assert traffic["gradients"].bytes == 4 * (361_896_838 + 1)
+    assert traffic["gradients"].calls == -(-traffic["gradients"].bytes // BUCKET_BYTES)
+
+
+def test_a_lone_rank_counts_what_a_rank_of_the_real_mesh_hands_to_pytorch(monkeypatch):
+    settings = workload.settings("full", local_batch_size=1, **NARROW)
+    seen = {"halo": [], "norm": [], "gradients": []}
+
+    def all_reduce(tensor, group=None, async_op=False):
+        seen["norm" if group else "gradients"].append([tensor.nbytes])
+
+    def batch_isend_irecv(batch):
+        receives = [operation for operation in batch if operation.op is dist.irecv]
+        assert {operation.peer for operation in receives} == set(FULL.neighbours(mesh.rank).values())
+        seen["halo"].append([operation.tensor.zero_().nbytes for operation in receives])
+        return []
+
+    rehearsal = rehearse(settings, FULL, CPU, workload.idle_watchdog(), steps=1)
+    dist.init_process_group("fake", rank=rehearsal.rank, world_size=FULL.ranks, store=FakeStore())
+    try:
+        mesh = Mesh(FULL, rehearsal.rank, CPU, workload.idle_watchdog())
+        monkeypatch.setattr(dist, "all_reduce", all_reduce)
+        monkeypatch.setattr(dist, "batch_isend_irecv", batch_isend_irecv)
+        monkeypatch.setattr(mesh, "wait", lambda works, part: None)
+        trainer, batch = lone_trainer(settings, mesh, "fp32")
+        assert trainer.step(batch, 1e-3).isfinite().all()
+    finally:
+        dist.destroy_process_group()
+    assert rehearsal.traffic == {
+        part: Traffic(len(calls), sum(map(len, calls)), sum(map(sum, calls))) for part, calls in seen.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("version", "variable", "expected"),
+    [((2, 26, 2), None, True), ((3, 0, 0), "1", True), ((2, 25, 1), None, False), ((2, 28, 9), "0", False)],
+)
+def test_nccl_overlaps_two_communicators_only_where_it_orders_them(monkeypatch, version, variable, expected):
+    monkeypatch.setattr(torch.cuda.nccl, "version", lambda: version)
+    environment = {"NCCL_LAUNCH_ORDER_IMPLICIT": variable} if variable else {}
+    monkeypatch.setattr(launch_order.os, "environ", environment)
+    launch_order.request()
+    assert launch_order.allows_overlap(torch.device("cuda")) == expected
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_without_an_order_no_gradient_travels_before_the_shards_have_finished(monkeypatch, ordered):
+    monkeypatch.setattr(launch_order, "allows_overlap", lambda device: ordered)
+    mesh = SilentMesh(Layout(2, (2, 1, 1)), 0, CPU, workload.idle_watchdog())
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4, bias=False), torch.nn.Linear(4, 4, bias=False))
+    gradients = GradientSum(model, mesh, bucket_bytes=4 * 6)
+    started = []
+    hidden = model[0](torch.ones(4))
+    model[0].weight.register_hook(lambda _: started.append(mesh.traffic["gradients"].calls))
+    gradients.clear()
+    model[1](hidden).sum().backward()
+    started.append(mesh.traffic["gradients"].calls)
+    gradients.finish(wants_to_stop=False)
+    # Two buckets lie wholly within the second layer's 16 elements, and five within both layers' 32.
+    assert started == ([2, 5] if ordered else [0, 0])
+    assert mesh.traffic["gradients"].calls == 6
