@@ -5,6 +5,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from fractalbench import rules
 from fractalbench.harness.commands.flags import path
 from fractalbench.harness.config import layers
+from fractalbench.harness.terminal import console
 
 
 def add_settings(command: ArgumentParser) -> None:
@@ -25,7 +26,8 @@ def add_settings(command: ArgumentParser) -> None:
         )
 
 
-def read_request(arguments: Namespace) -> layers.Request:
+def read_request(arguments: Namespace, *, quiet: bool = False) -> layers.Request:
+    """`quiet` leaves out the warnings, which only one copy of the harness should print."""
     flags = {
         name.removeprefix("setting:"): words
         for name, words in vars(arguments).items()
@@ -33,4 +35,6 @@ def read_request(arguments: Namespace) -> layers.Request:
     }
     given = [*map(layers.file_layer, arguments.config), layers.flag_layer(flags)]
     choices, notes = layers.read_layers(given, strict=not arguments.no_strict)
+    for note in () if quiet else notes:
+        console.warn(note)
     return layers.Request(arguments.problem, choices, notes)

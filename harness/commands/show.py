@@ -5,32 +5,17 @@ from pathlib import Path
 
 from fractalbench.harness.commands import flags
 from fractalbench.harness.commands.setting_flags import add_settings, read_request
-from fractalbench.harness.config import layers
-from fractalbench.harness.planning.runnable import checked_settings
-from fractalbench.harness.runs.run_folder import RunPlan, stored_runs
-from fractalbench.harness.terminal import console
-from fractalbench.reference.runtime import caches
-from fractalbench.reference.runtime.errors import InputError
-from fractalbench.reference.settings import Settings
-
-
-def _settings(arguments: Namespace) -> Settings:
-    request = read_request(arguments)
-    for note in request.notes:
-        console.warn(note)
-    if len(request.choices) > 1:
-        raise InputError("the settings are a sweep, and only one data set can be shown. Choose one value.")
-    (choice,), folder = request.choices, arguments.run_dir
-    if folder is None:
-        return checked_settings(layers.base_problem(request.problem, choice), choice, ranks=None)
-    if stored_runs(folder) != [folder] or not (folder / "weights.safetensors").exists():
-        raise InputError(f"{folder} holds no finished run. Name the folder of one run of `harness train`.")
-    return RunPlan.continued(folder, request.problem, choice, ranks=None).settings
+from fractalbench.harness.runs import showing
 
 
 def add_arguments(command: ArgumentParser) -> None:
+    folder = command.add_mutually_exclusive_group()
+    folder.add_argument(
+        "folder", nargs="?", type=flags.path, metavar="DIR", help="a result or a run, for its prediction"
+    )
+    folder.add_argument("--run-dir", type=flags.path, metavar="DIR", help="the same")
     command.add_argument(
-        "--run-dir", type=flags.path, metavar="DIR", help="a run of `harness train`, for its prediction"
+        "--run", type=int, metavar="N", help="of a result; default: the first that succeeded"
     )
     command.add_argument("--volume", type=int, metavar="N", help="default: the first validation volume")
     command.add_argument(
@@ -40,15 +25,8 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    settings = _settings(arguments)
-    if arguments.volume is not None and not 0 <= arguments.volume < settings.volumes:
-        raise InputError(f"there is no volume {arguments.volume}. Choose 0 to {settings.volumes - 1}.")
-
-    caches.redirect()
-    from fractalbench.harness.report import pictures
-    from fractalbench.harness.report.figures import save
-
-    weights: Path | None = arguments.run_dir and arguments.run_dir / "weights.safetensors"
-    for name, figure in pictures.draw(settings, arguments.volume, weights):
-        console.say(str(save(figure, arguments.out / f"{name}.png")))
+    subject = showing.find_subject(
+        read_request(arguments), arguments.folder or arguments.run_dir, arguments.run
+    )
+    showing.draw(subject, arguments.volume, arguments.out)
     return 0

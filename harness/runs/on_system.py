@@ -1,27 +1,21 @@
 """Unscored jobs on the machine of a system file: at once, or in a batch job where a campaign would be one."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import batch
+from fractalbench.harness.launch.launchers import Shape
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.runs.runner import Runner
-from fractalbench.reference.runtime import atomic
+from fractalbench.harness.runs.scratch import scratch_folder, writable
 from fractalbench.reference.runtime.stop import StopRequest
 
 
-def scratch_folder(name: str, preferred: Path, otherwise: Path) -> Path:
-    """A new hidden folder. Every node must see both places."""
-    with suppress(OSError):
-        preferred.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=f".{name}-", dir=preferred.absolute()))
-    otherwise.mkdir(parents=True, exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=f".{name}-", dir=otherwise.absolute()))
+def _scratch_parent(system: System) -> Path:
+    return writable(Path.cwd(), system.places.dataset_dir)
 
 
 def _site(system: System, folder: Path, relay: str | None, folders: Sequence[Path]) -> Site:
@@ -34,18 +28,22 @@ def must_submit(system: System, relay: str | None) -> bool:
     return relay is None and batch.is_needed(system.launcher)
 
 
+def batch_job(
+    command: str, system: System, system_file: Path, options: Sequence[str], folders: Sequence[Path] = ()
+) -> batch.BatchJob:
+    """Runs `harness COMMAND SYSTEM_FILE OPTIONS --relay WORD`."""
+    # The same folder each time, by which a job that is already in the queue is recognised.
+    folder = _scratch_parent(system) / f".{command}-{system.folder_name}-{system.problem.name}"
+    site = _site(system, folder, None, folders)
+    return batch.BatchJob(
+        command, system_file, options, folder, site, Shape(system.nodes, system.ranks_per_node)
+    )
+
+
 def submit(
     command: str, system: System, system_file: Path, options: Sequence[str], folders: Sequence[Path] = ()
-) -> None:
-    """Hands `harness COMMAND SYSTEM_FILE OPTIONS --relay WORD` to Slurm."""
-    folder = scratch_folder(command, Path.cwd(), system.places.dataset_dir)
-    # A copy, so that an edit made while the job waits in the queue changes nothing.
-    copy = folder / "system.yml"
-    atomic.write_bytes(copy, system_file.read_bytes(), private=True)
-    script = folder / f"{command}.sbatch"
-    shape = (system.nodes, system.ranks_per_node)
-    batch.write_script(script, _site(system, folder, None, folders), shape, [command, str(copy), *options])
-    batch.submit(script)
+) -> batch.QueuedJob | None:
+    return batch_job(command, system, system_file, options, folders).submit()
 
 
 @contextmanager
@@ -58,16 +56,13 @@ def running_on(
 ) -> Iterator[Runner]:
     """A runner with a scratch folder, which is kept after an error since the message points into it.
 
-    In a batch job, pass the system file and the `--relay` that `submit` gave to the command.
+    In a batch job, pass the system file and the `--relay` that the job gave to the command.
     `folders` are further ones that the ranks must see inside a container.
     """
-    if relay and system_file:
-        # The batch script looks for the jobs beside itself, and ends the work through a file there.
-        folder = system_file.absolute().parent
-        with StopRequest(folder / "stop") as stop:
-            yield Runner(_site(system, folder, relay, folders), folder, stop)
-        return
-    folder = scratch_folder(command, Path.cwd(), system.places.dataset_dir)
-    with StopRequest() as stop:
-        yield Runner(_site(system, folder, None, folders), folder, stop)
-    shutil.rmtree(folder, ignore_errors=True)
+    # A batch job's copy of the system file lies beside its script, which asks for a stop through a file.
+    batch_folder = system_file.absolute().parent if relay and system_file else None
+    with (
+        scratch_folder(command, batch_folder or _scratch_parent(system)) as scratch,
+        StopRequest(batch_folder and batch_folder / "stop") as stop,
+    ):
+        yield Runner(_site(system, batch_folder or scratch, relay, folders), scratch, stop)

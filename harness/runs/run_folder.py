@@ -1,12 +1,9 @@
-"""The folder of one unscored run: its settings, and the script that continues it."""
+"""The folder of one unscored run: its name, and the settings with which it is continued."""
 
 import itertools
 import json
 import math
-import os
 import re
-import shlex
-import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -21,27 +18,27 @@ from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import Choice
 from fractalbench.harness.config.settings import Given, Places, group
 from fractalbench.harness.planning.runnable import checked_settings
+from fractalbench.harness.runs.work import RunFiles
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError
-from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1
-_PROFILER_VARIABLES = ("PROFILE_TORCH", "CALI_CONFIG")
 
 
 def new_folder(base: Path, name: str) -> Path:
     """Named by the time. Making it is the test, so two jobs of the same second get different ones."""
     base.mkdir(parents=True, exist_ok=True)
-    stem, attempts = f"{name}_{datetime.now():%Y%m%d-%H%M%S}", itertools.count(1)
+    stem = f"{name}_{datetime.now():%Y%m%d-%H%M%S}"
+    path = base / stem
+    numbers = itertools.count(2)
     while True:
-        path = base / (stem if (attempt := next(attempts)) == 1 else f"{stem}-{attempt}")
         try:
             path.mkdir()
+            return path
         except FileExistsError:
-            continue
-        return path
+            path = base / f"{stem}-{next(numbers)}"
 
 
 def sweep_names(choices: list[Choice]) -> list[str]:
@@ -80,20 +77,17 @@ class RunPlan:
         """The stored run, with the machine settings of `choice`. Other changes are refused."""
         try:
             stored = json.loads((folder / "run.json").read_bytes())
-            version, stored_ranks, batch = (
-                stored["format_version"],
-                stored["ranks"],
-                stored["global_batch_size"],
-            )
+            version = stored["format_version"]
+            stored_ranks = stored["ranks"]
+            batch = stored["global_batch_size"]
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder / 'run.json'} is damaged. Start a new run.") from error
         if version != FORMAT_VERSION:
             raise InputError(f"{folder} is from a later release. Continue it with that one.")
         (before,), _ = layers.read_layers([layers.file_layer(folder / "settings.yml")])
         named = rules.problems()[problem].settings if problem else {}
-        asked = {
-            key: Given(value, Place(layers.FLAGS, key="problem")) for key, value in named.items()
-        } | choice
+        by_problem = {key: Given(value, Place(layers.FLAGS, key="problem")) for key, value in named.items()}
+        asked = by_problem | choice
         plan = cls.fresh(None, before | asked, ranks or stored_ranks)
         local = math.ceil(batch / Layout.of(plan.settings, plan.ranks).replicas)
         if faults := list(_changes(folder, before, asked, local, batch)):
@@ -115,68 +109,26 @@ class RunPlan:
         }
         atomic.write_json(folder / "run.json", content)
 
-    def checkpoints(self, folder: Path) -> Path:
+    def files(self, folder: Path) -> RunFiles:
+        return replace(RunFiles.within(folder), checkpoints=self._checkpoints(folder))
+
+    def _checkpoints(self, folder: Path) -> Path:
         """Runs that share an absolute checkpoint_dir each get their own folder in it."""
-        shared, whole = self.places.checkpoint_dir, folder.resolve()
-        return shared / whole.relative_to(whole.anchor) if shared.is_absolute() else whole / shared
+        checkpoint_dir = self.places.checkpoint_dir
+        folder = folder.resolve()
+        if checkpoint_dir.is_absolute():
+            return checkpoint_dir / folder.relative_to(folder.anchor)
+        return folder / checkpoint_dir
 
 
 def _changes(folder: Path, before: Choice, asked: Choice, local: int, batch: int) -> Iterator[Fault]:
+    """`local` is the local batch that the stored global `batch` comes to at the new layout."""
     started = (folder / "train_stats.csv").exists()
     for key, given in asked.items():
-        binds = started and key in ("precision", "checkpoint_dir")
-        if (binds or group(key) in ("problem", "method")) and given.value != before[key].value:
+        is_fixed = group(key) in ("problem", "method") or (started and key in ("precision", "checkpoint_dir"))
+        if is_fixed and given.value != before[key].value:
             message = f"the run in {folder} has {key} {before[key].value}, not {given.value}."
             yield Fault(given.place, f"{message} Leave this out, or start a new run.")
         elif key == "local_batch_size" and given.value != local:
             message = f"the run in {folder} has a global batch of {batch}, which makes this {local} here."
             yield Fault(given.place, f"{message} Leave it out.")
-
-
-def _launch_words(rank: Rank, nodes: int, environment: dict[str, str]) -> str:
-    ranks, per_node = rank.size, rank.size // nodes
-    if rank.launcher == "torchrun":
-        alone = f"python -m torch.distributed.run --standalone --nproc-per-node {ranks} --no-python"
-        # Where the nodes meet is for the site to say.
-        return (
-            alone if nodes == 1 else f'${{LAUNCH:?"set LAUNCH to a launcher of {nodes} x {per_node} ranks"}}'
-        )
-    by_mpiexec = rank.launcher in ("Open MPI", "PMI") and not {
-        "MPI_LOCALRANKID",
-        "OMPI_COMM_WORLD_RANK",
-    }.isdisjoint(environment)
-    if rank.launcher == "jsrun":
-        return f"jsrun -n {ranks} -r {per_node}"
-    if not by_mpiexec and "FLUX_TASK_RANK" in environment:
-        return f"flux run -N {nodes} -n {ranks}"
-    if not by_mpiexec and "SLURM_STEP_NUM_TASKS" in environment:
-        return f"srun -N {nodes} -n {ranks} --ntasks-per-node {per_node}"
-    placement = f" --map-by ppr:{per_node}:node" if rank.launcher == "Open MPI" else f" -ppn {per_node}"
-    return f"mpiexec -n {ranks}{placement if nodes > 1 else ''}"
-
-
-def write_restart_script(folder: Path, rank: Rank, nodes: int, ranks: int | None) -> None:
-    """`ranks` is None for a sweep, whose runs each know their own."""
-    prefix, environment = shlex.quote(sys.prefix), dict(os.environ)
-    launcher = f"{_launch_words(rank, nodes, environment)} " if rank.size > 1 else ""
-    own_ranks = f" --ranks {ranks}" if ranks and rank.size == 1 else ""
-    lines = [
-        "#!/usr/bin/env bash",
-        "# Continues the run in this folder. Arguments go to `harness train`.",
-        "set -e",
-        'here=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)',
-        f"environment={prefix}",
-        'if [ -f "$environment/bin/activate" ]; then',
-        '    source "$environment/bin/activate"',
-        'elif [ -x "$environment/bin/harness" ]; then',
-        '    export PATH="$environment/bin:$PATH"',
-        "fi",
-        *(
-            f"export {name}={shlex.quote(environment[name])}"
-            for name in _PROFILER_VARIABLES
-            if name in environment
-        ),
-        f'exec {launcher}harness train --restart --run-dir "$here"{own_ranks} "$@"',
-    ]
-    atomic.write_bytes(folder / "restart.sh", os.fsencode("\n".join(lines) + "\n"))
-    (folder / "restart.sh").chmod(0o755)

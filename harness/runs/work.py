@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from fractalbench.harness.config.settings import Places, resolve
 from fractalbench.harness.config.system import System
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.reference.job import Job
-from fractalbench.reference.settings import Settings
+from fractalbench.reference.settings import DataSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class RunFiles:
             console=result.console(run),
         )
 
+    def remove_checkpoints(self) -> None:
+        for name in ("last", "best"):
+            (self.checkpoints / f"{name}.safetensors").unlink(missing_ok=True)
+
 
 @dataclass(frozen=True)
 class Work:
@@ -59,6 +64,8 @@ class Work:
     """If training reads a copy of the data on each node."""
     program: tuple[str, ...] = ()
     """A vendor's command, which trains in place of the reference."""
+    needs_accelerator: bool = False
+    """Whether it is an error if `device: auto` finds only CPUs."""
     log_header: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -71,6 +78,7 @@ class Work:
             global_batch=system.global_batch,
             stage_dir=system.stage_dir,
             program=system.implementation.command if system.implementation else (),
+            needs_accelerator=system.declares_accelerators and system.settings.device == "auto",
         )
 
     def with_settings(self, **changes: Any) -> Self:
@@ -92,7 +100,7 @@ class Work:
             global_batch_size=self.global_batch,
             stall_timeout=stall_timeout,
             dataset=dataset,
-            dataset_digest=pinned_digest(self.settings),
+            dataset_digest=_pinned_digests().get(self.settings.data),
             work_dir=work_dir,
             log=files.log,
             stats=files.stats,
@@ -102,9 +110,7 @@ class Work:
         )
 
 
-def pinned_digest(settings: Settings) -> str | None:
-    """The digest that the data must have, if the data set is one of the problems'."""
-    for problem in rules.problems().values():
-        if resolve(problem, {}, 1).data == settings.data:
-            return problem.dataset_digest
-    return None
+@cache
+def _pinned_digests() -> dict[DataSettings, str]:
+    """The digest that each problem's data set must have."""
+    return {resolve(problem, {}, 1).data: problem.dataset_digest for problem in rules.problems().values()}

@@ -1,19 +1,39 @@
 """`harness generate`, `train` and `show`, from outside."""
 
+import os
 import random
+import re
 import shutil
 import signal
 import sys
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 from fractalbench import rules
+from fractalbench.harness.report import pictures
 from fractalbench.harness.runs import run_folder
+from fractalbench.harness.runs.restart_script import write_restart_script
+from fractalbench.harness.runs.sweep_table import median_fom
+from fractalbench.reference.datagen import sparse, volumes
+from fractalbench.reference.model import weights
 from fractalbench.reference.runtime.ranks import Rank
 from support import faults, workload
-from support.product import HARNESS, MPIEXEC, ROOT, flags, harness, logged, run, start, statistics, wait_for
+from support.product import (
+    HARNESS,
+    MPIEXEC,
+    ROOT,
+    flags,
+    harness,
+    logged,
+    records,
+    run,
+    start,
+    statistics,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -55,6 +75,44 @@ def test_a_sweep_has_a_folder_with_figures_for_each_combination(here, tmp_path, 
     assert here("train", "--run-dir", logs[0].parents[1], status=1).count("nothing was run") == 4
 
 
+def test_each_run_has_its_fom_and_minibatch_time_and_seeds_have_their_median(here, tmp_path, short):
+    sweep = ("--training-seed", 1, 2, 3, "--target-dice", 1e-9, 1)
+    output = here("train", *short, "--epochs", 1, *sweep, "--run-dir", "sweep", status=1)
+    foms, minibatches = [], []
+    for log in tmp_path.glob("sweep/*target_dice-1e-09*/log.txt"):
+        at = {record["key"]: record["time_ms"] for record in records(log)}
+        foms.append(1e9 / (at["run_stop"] - at["run_start"]))
+        minibatches.append(1000 * logged(log, "step_time_s")[0])
+        (row,) = (line.split() for line in output.splitlines() if f"{log.parent.name} " in line)
+        assert list(map(float, row[-2:])) == pytest.approx([foms[-1], minibatches[-1]], rel=1e-3)
+    ((fom, minibatch),) = re.findall(r"median of 3 seeds .*: FOM (\S+) 1/Ms, minibatch (\S+) ms", output)
+    assert [float(fom), float(minibatch)] == pytest.approx(
+        [sorted(foms)[1], sorted(minibatches)[1]], rel=1e-3
+    )
+    assert output.count("FOM none") == 1
+
+
+def test_a_run_that_missed_the_target_is_the_slowest_in_a_median():
+    assert median_fom([30, None, 10]) == 10
+    assert median_fom([40, 30, None, 10]) == 20
+    assert median_fom([30, None]) is None
+
+
+def test_train_keeps_a_final_checkpoint(here, tmp_path, short):
+    here("train", *short, "--run-dir", "run", status=1)
+    assert (tmp_path / "run/checkpoints/last.safetensors").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="mounts a folder read-only")
+def test_a_whole_data_set_in_a_read_only_folder_is_used(here, tmp_path):
+    words = flags(workload.SHORT | {"target_dice": 1e-9, "device": "cpu"})
+    here("generate", *words)
+    script = 'mount --bind -o ro datasets datasets && "$0" generate "$@" && "$0" train "$@"'
+    unshare = ("unshare", "--mount", *(["--map-root-user"] if os.getuid() else []))
+    assert run(*unshare, "sh", "-c", script, HARNESS, *words, cwd=tmp_path).count("reused 10 volumes") == 2
+    assert sorted(os.listdir(tmp_path)) == ["datasets", "runs"]
+
+
 def test_restart_needs_a_run_and_other_settings_are_refused(here, short):
     assert "--restart needs --run-dir" in here("train", "--restart", status=2)
     assert "holds no run to restart" in here("train", "--restart", "--run-dir", "run", status=2)
@@ -78,9 +136,9 @@ def test_a_plotting_failure_never_fails_a_run(here, short, monkeypatch):
         (
             Rank(0, 8, 0, "Slurm"),
             {"SLURM_STEP_NUM_TASKS": "8"},
-            "exec srun -N 2 -n 8 --ntasks-per-node 4 harness",
+            "exec srun --nodes=2 --ntasks=8 --ntasks-per-node=4 --kill-on-bad-exit=1 --wait=0 harness",
         ),
-        (Rank(0, 8, 0, "Flux"), {"FLUX_TASK_RANK": "0"}, "exec flux run -N 2 -n 8 harness"),
+        (Rank(0, 8, 0, "Flux"), {"FLUX_TASK_RANK": "0"}, "exec flux run --nodes=2 --ntasks=8 --exclusive "),
         (
             Rank(0, 8, 0, "PMI"),
             {"MPI_LOCALRANKID": "0", "PROFILE_TORCH": "a $(b)"},
@@ -91,7 +149,7 @@ def test_a_plotting_failure_never_fails_a_run(here, short, monkeypatch):
 def test_the_restart_script_repeats_the_launch(tmp_path, monkeypatch, rank, environment, launch):
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    run_folder.write_restart_script(tmp_path, rank, 2 if rank.size > 1 else 1, rank.size)
+    write_restart_script(tmp_path, rank, 2 if rank.size > 1 else 1, rank.size)
     run("bash", "-n", "restart.sh", cwd=tmp_path)
     script = (tmp_path / "restart.sh").read_text()
     assert launch in script
@@ -175,3 +233,25 @@ def test_show_draws_over_old_pictures(here, tmp_path, short):
     for name in ("categories", "volume", "slices"):
         assert (tmp_path / f"pictures/{name}.png").read_bytes().startswith(b"\x89PNG")
     assert "there is no volume 10" in here("show", "--run-dir", "run", "--volume", 10, status=2)
+
+
+def test_show_takes_a_result_and_its_prediction_is_that_of_the_plain_network(
+    here, result, tmp_path, monkeypatch
+):
+    drawn = []
+    monkeypatch.setattr(pictures, "figures", lambda *arguments: drawn.append(arguments) or ())
+    here("show", result, "--run", 3, "--volume", 7)
+    ((settings, number, prediction),) = drawn
+    image = np.empty((16, 16, 16, 3), np.float32)
+    mask = np.empty((16, 16, 16), np.uint8)
+    volumes.Recipe.of(settings.data).make(7).paint(
+        (range(16),) * 3, sparse.colours(volumes.palette(settings)), image, mask
+    )
+    model = weights.initial_model(settings)
+    weights.load_weights(model, result / "weights/run_3.safetensors")
+    assert number == 7
+    assert prediction.any()
+    assert np.array_equal(prediction, model(torch.from_numpy(image).movedim(-1, 0)[None])[0].argmax(0))
+    assert os.listdir(tmp_path) == ["results"]
+    assert "has no run 5" in here("show", result, "--run", 5, status=2)
+    assert "has its own settings" in here("show", result, "--problem", "small", status=2)

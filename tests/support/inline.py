@@ -10,31 +10,33 @@ from fractalbench.harness.jobs import __main__ as jobs
 from fractalbench.harness.launch import supervisor
 from fractalbench.reference import __main__ as reference
 from fractalbench.reference.runtime.progress import Progress
+from fractalbench.reference.runtime.stop import StopRequest
+from fractalbench.reference.training import run
 from support import product, workload
 
 _supervise = supervisor.supervise
 
 
 def _perform(task, *arguments):
+    """Does just what the job's own process would, so that missing data or a missing device still show."""
     if task.job.ranks > 1 or task.program or task.power or task.action == "probe":
         return _supervise(task, *arguments)
-    if task.action == "train":
-        return workload.train(task.job)
-    perform = reference.perform if task.action in ("generate", "evaluate") else jobs.perform
+    rank = (task.job, workload.ALONE, workload.idle_watchdog(task.job), Progress(task.job.work.progress))
     with mock.patch.dict(os.environ, task.env):
-        return perform(
-            task.action, task.job, workload.ALONE, workload.idle_watchdog(task.job), Progress(None)
-        )
+        if task.action == "train":
+            # The reference's own entry would keep its signal handlers for good.
+            return run.train(*rank, StopRequest())
+        return (jobs.perform if task.action in jobs.ACTIONS else reference.perform)(task.action, *rank)
 
 
 def harness(*words, cwd, status=0):
-    output, inside = io.StringIO(), mock.patch.object(supervisor, "supervise", _perform)
+    output = io.StringIO()
     with (
         chdir(cwd),
         mock.patch.dict(os.environ, product.environment()),
         redirect_stdout(output),
         redirect_stderr(output),
-        inside,
+        mock.patch.object(supervisor, "supervise", _perform),
     ):
         try:
             ended = cli.main([str(word) for word in words])

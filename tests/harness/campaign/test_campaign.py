@@ -40,14 +40,6 @@ def stock_checker(log, status):
     )
 
 
-@pytest.fixture
-def again(campaign, result, tmp_path):
-    """The finished campaign, in the test's own folder."""
-    shutil.copy(campaign[0] / "system.yml", tmp_path)
-    shutil.copytree(campaign[0] / "datasets", tmp_path / "datasets")
-    return result
-
-
 def test_five_runs_reach_the_target_and_the_last_line_has_their_fom(campaign):
     result, times = result_in(campaign[0]), []
     for number in range(5):
@@ -61,6 +53,12 @@ def test_five_runs_reach_the_target_and_the_last_line_has_their_fom(campaign):
     assert "warning" not in campaign[1]
     jsonschema.validate(summary_of(result), rules.schema("summary"))
     assert list(json.loads(ResultFolder(result).description.read_text())) == description.fields()
+
+
+def test_a_campaign_writes_no_checkpoint_that_nothing_would_continue_from(campaign):
+    result = result_in(campaign[0])
+    assert [logged(result / f"result_{number}.txt", "checkpoint") for number in range(5)] == [[]] * 5
+    assert not list(result.glob(".work/checkpoints/*"))
 
 
 def test_the_stock_checker_passes_fresh_logs_and_fails_a_lowered_dice(result):
@@ -174,6 +172,19 @@ def test_a_job_that_cannot_fit_is_refused_and_nothing_is_written(tmp_path):
     write_system(tmp_path, problem="full")
     assert "of memory and has" in inline.harness("run", "system.yml", cwd=tmp_path, status=2)
     assert "4 local, 4 global" in inline.harness("run", ROOT / "system.yml", "--dry-run", cwd=tmp_path)
+    assert os.listdir(tmp_path) == ["system.yml"]
+
+
+def test_a_dry_run_shows_the_launch_line_or_the_batch_script_and_writes_nothing(here, tmp_path, monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    write_system(tmp_path, {"ranks_per_node": 2}, launcher={"kind": "custom", "command": "env N={ranks}"})
+    assert "\nenv N=2 " in here("run", "system.yml", "--dry-run")
+    write_system(tmp_path, {"nodes": 2}, launcher={"kind": "slurm", "time_limit": "10:00"})
+    output = here("run", "system.yml", "--dry-run", "--min-fom", 7)
+    script = output[output.index("#!/bin/bash") :]
+    assert "#SBATCH --nodes=2" in script
+    assert "--min-fom=7" in script
+    run("bash", "-n", "-c", script, cwd=tmp_path)
     assert os.listdir(tmp_path) == ["system.yml"]
 
 

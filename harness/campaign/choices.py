@@ -1,0 +1,93 @@
+"""What a campaign is begun with, and must be continued with."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fractalbench import rules
+from fractalbench.harness.config.faults import Fault, refusal
+from fractalbench.harness.config.system import System
+from fractalbench.harness.launch import container
+from fractalbench.harness.results import files
+from fractalbench.harness.results.folder import ResultFolder
+from fractalbench.harness.terminal.text import quoted
+from fractalbench.reference import provenance
+from fractalbench.reference.runtime.errors import InputError
+
+# By dotted key, such as "run.precision". Campaigns of earlier releases hold the same keys.
+Choices = Mapping[str, Any]
+
+
+def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _code(system: System) -> dict[str, Any]:
+    vendor = system.implementation
+    if vendor is None:
+        return {"reference": provenance.reference_digest()}
+    try:
+        digest = files.source_digest(vendor.source, vendor.source)
+    except files.UnreadableError as error:
+        raise InputError(
+            f"{system.place('implementation')}: {vendor.source}: {error}. Correct it."
+        ) from error
+    return {"implementation": {"command": vendor.command, "source": digest}}
+
+
+def read_choices(system: System) -> dict[str, Any]:
+    """Left out are the machine's description, which may be corrected, the queue and the timeouts."""
+    published = system.published()
+    places = {key: str(getattr(system.places, key)) for key in ("dataset_dir", "checkpoint_dir")}
+    sections = {
+        **{key: published[key] for key in ("format_version", "submitter", "division", "problem")},
+        "system": {key: system.description[key] for key in ("nodes", "ranks_per_node", "status")},
+        "run": published["run"] | places,
+        "launcher": {
+            key: getattr(system.launcher, key) for key in ("kind", "command", "options", "wrapper", "env")
+        },
+        "container": container.identity(system.container) or {},
+        "stage_dir": str(system.stage_dir),
+        "study": system.study or {},
+        "throughput": published.get("throughput", {}),
+        "power": {"command": system.power_command},
+        **_code(system),
+    }
+    # Through JSON, so that they compare equal to the stored ones.
+    return dict(json.loads(json.dumps(dict(_flattened(sections)))))
+
+
+def _is_same(key: str, before: Any, now: Any, folder: ResultFolder) -> bool:
+    if before == now:
+        return True
+    if key == "reference":
+        # All released references compute the same.
+        return before in rules.table("releases") and now in rules.table("releases")
+    bases = {"run.dataset_dir": Path.cwd(), "stage_dir": Path.cwd(), "run.checkpoint_dir": folder.work}
+    if key in bases:
+        return os.path.realpath(bases[key] / str(before)) == os.path.realpath(bases[key] / str(now))
+    return False
+
+
+def require_same(before: Choices, now: Choices, system: System, folder: ResultFolder, finished: bool) -> None:
+    faults = []
+    for key in sorted(before.keys() | now.keys()):
+        # A finished campaign runs no code again.
+        if _is_same(key, before.get(key), now.get(key), folder) or (finished and key == "reference"):
+            continue
+        place = replace(system.place(key.rpartition(".")[2], key.partition(".")[0]), key=key)
+        # A variable's value may be a secret.
+        is_secret = key.startswith("launcher.env")
+        change = (
+            "has changed" if is_secret else f"was {quoted(before.get(key))} and is {quoted(now.get(key))}"
+        )
+        faults.append(Fault(place, f"this {change} since the campaign began. Restore it, or use --new."))
+    if faults:
+        raise refusal(faults)

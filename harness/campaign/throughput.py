@@ -1,0 +1,136 @@
+"""A throughput measurement: many trainings at once, in one launch. It is made whole or not at all."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fractalbench.harness.campaign.measurement import Measurement
+from fractalbench.harness.campaign.start_gate import StartGate
+from fractalbench.harness.launch.launchers import Shape
+from fractalbench.harness.launch.task import Task
+from fractalbench.harness.runs.runner import Runner, refuse_training_on_cpus
+from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.text import counted
+from fractalbench.reference.job import Outcome
+from fractalbench.reference.runtime.errors import InputError, RunError
+from fractalbench.reference.runtime.log import RunLog
+from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
+
+Ending = Outcome | RunError
+
+# Of more than these, the epochs are not printed, and of more deaths only the numbers.
+_FOLLOWED_INSTANCES = 8
+_EXPLAINED_DEATHS = 5
+
+
+class ThroughputMeasurement(Measurement):
+    @property
+    def _instances(self) -> range:
+        return range(len(self.system.seeds))
+
+    def _review(self) -> None:
+        state = self._state
+        if state.instances_ended:
+            return
+        # The logs may know more than the state, if the harness was killed.
+        state.instances_began |= any(self.log(number).all("run_start") for number in self._instances)
+        if state.instances_began:
+            state.instances_ended = all(self.log(number).all("run_stop") for number in self._instances)
+            if not state.instances_ended:
+                raise InputError(self._interruption())
+
+    def _interruption(self) -> str:
+        return (
+            "this throughput measurement was interrupted, and cannot be continued, since its instances must "
+            f"run together. What it wrote is kept in {self.folder.path}. Use --new to measure afresh."
+        )
+
+    @property
+    def is_finished(self) -> bool:
+        return self._state.instances_ended
+
+    def perform(self, runner: Runner) -> None:
+        self.publish_inputs()
+        self._state.save(self.folder)
+        if not self._provide_data(runner):
+            return
+        # No clock has started, so these are of a launch that failed before it counted.
+        for path in list(self.folder.path.glob("result_*.txt")):
+            path.unlink()
+        works = [self._work(self.system.instance(number), number) for number in self._instances]
+        tasks = runner.instance_tasks(works, [self._files(number) for number in self._instances])
+        endings = self._launch(runner, tasks)
+
+        if not self._state.instances_began and any(self.log(n).all("run_start") for n in self._instances):
+            self._note_start()
+        if not self._state.instances_began:
+            if runner.stop.requested:
+                return
+            raise RunError(f"no instance started. {_cause(tasks[0], endings[0])}")
+        dead = [number for number in self._instances if not self.log(number).all("run_stop")]
+        if dead and runner.stop.requested:
+            # Not the status of a stop, which would have a batch job queued again for nothing.
+            raise RunError(self._interruption())
+        for number in self._instances:
+            self._files(number).remove_checkpoints()
+        for number in dead:
+            self._identify_log(tasks[number])
+        self._state.instances_ended = True
+        self._state.save(self.folder)
+        _name_the_dead(dead, tasks, endings)
+
+    def _note_start(self) -> None:
+        self._state.instances_began = True
+        self._state.save(self.folder)
+
+    def _launch(self, runner: Runner, tasks: Sequence[Task]) -> list[Ending]:
+        gate = StartGate([task.job for task in tasks], START_UP_FACTOR * self.system.launcher.stall_timeout)
+        ended: set[int] = set()
+        console.say(f"throughput: starting {counted(len(tasks), 'instance')}")
+        with console.following("throughput") as show:
+
+            def observe(instance: int, event: Mapping[str, Any]) -> None:
+                if event.get("ended"):
+                    ended.add(instance)
+                    gate.give_up_on(instance)
+                elif "note" in event and len(tasks) <= _FOLLOWED_INSTANCES:
+                    show({"note": f"{tasks[instance].title}: {event['note']}"})
+
+            def watch() -> None:
+                is_due = gate.is_due() and not runner.stop.requested
+                if gate.ready:
+                    refuse_training_on_cpus(tasks[min(gate.ready)])
+                if is_due:
+                    # First on record, so that no attempt can vanish.
+                    self._note_start()
+                    gate.open()
+                    show({"note": f"the clocks of {counted(len(gate.ready), 'instance')} start"})
+                stage, done = ("instances ended", ended) if gate.is_open else ("instances ready", gate.ready)
+                show({"stage": stage, "done": len(done), "total": len(tasks)})
+
+            shape = Shape(self.system.nodes, self.system.ranks_per_node)
+            endings = runner.run_together(tasks, shape, observe, watch)
+        for number in gate.awaited if gate.is_open else ():
+            remedy = "Check its nodes, or raise launcher.stall_timeout."
+            endings[number] = RunError(f"{tasks[number].title}: not ready when the others started. {remedy}")
+        return endings
+
+    def _identify_log(self, task: Task) -> None:
+        """An instance that died before it wrote its header needs a log too, or it would seem left out."""
+        header = task.job.log_header
+        present = {record.key for record in self.log(header["run"]).records}
+        log = RunLog(task.job.log)
+        log.open(keep=True)
+        log.events({key: value for key, value in header.items() if key not in present})
+
+
+def _cause(task: Task, ending: Ending) -> str:
+    if isinstance(ending, RunError):
+        return str(ending)
+    return f"{task.title} ended ({ending.message}), but its log has no run_stop. See {task.console}."
+
+
+def _name_the_dead(dead: Sequence[int], tasks: Sequence[Task], endings: Sequence[Ending]) -> None:
+    for number in dead[:_EXPLAINED_DEATHS]:
+        console.warn(_cause(tasks[number], endings[number]))
+    if len(dead) > _EXPLAINED_DEATHS:
+        console.warn(f"{len(dead)} instances did not finish: {', '.join(map(str, dead))}")
