@@ -10,9 +10,9 @@ from fractalbench.harness.commands import flags
 from fractalbench.harness.commands.gate_flags import BASELINES_EPOCHS, epoch_count
 from fractalbench.harness.report.compared import Compared
 from fractalbench.harness.report.figures import save
-from fractalbench.harness.report.history import History, find_campaigns, find_histories, holds_logs
+from fractalbench.harness.report.history import History, find_campaigns, find_histories, holds_logs, throughput_by_date, throughput_table
 from fractalbench.harness.report.names import FileNames
-from fractalbench.harness.report.side_by_side import SideBySide
+from fractalbench.harness.report.side_by_side import side_by_side
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import one_line
 from fractalbench.reference.runtime.errors import InputError
@@ -69,6 +69,7 @@ def _history(folder: Path, epochs: float | None, out: Path, as_json: bool) -> in
         raise InputError(f"{folder} holds no campaign. Name a submitter's folder, such as results/local.")
     histories = find_histories(results, epochs)
     plots = _save_plots(histories, out)
+    throughput = throughput_by_date(results)
     left_out = [result for result in results if result.flaw]
     if as_json:
         _print_json(
@@ -77,22 +78,25 @@ def _history(folder: Path, epochs: float | None, out: Path, as_json: bool) -> in
                     {"plot": str(plot), "campaigns": history.as_json()}
                     for history, plot in zip(histories, plots, strict=True)
                 ],
+                "throughput": [{"path": str(path), "throughput": one.as_json()} for path, one in throughput],
                 "left_out": [{"path": str(result.path), "reason": result.flaw} for result in left_out],
             }
         )
     else:
         for history in histories:
             history.say()
+        if throughput:
+            throughput_table(throughput).say("throughput results")
         for result in left_out:
             console.say(one_line(f"left out: {result.path}: {result.flaw}"))
         for plot in plots:
             console.say(f"Wrote {plot}")
-    return 0 if histories else 1
+    return 0 if histories or throughput else 1
 
 
 def _side_by_side(paths: Sequence[Path], epochs: float | None, as_json: bool) -> int:
     results = [Compared.read(path, with_description=True) for path in paths]
-    compared = SideBySide.of(results, epochs or None, needs_equal_epochs=epochs is not None)
+    compared = side_by_side(results, epochs or None, needs_equal_epochs=epochs is not None)
     if as_json:
         _print_json(compared.as_json())
     else:

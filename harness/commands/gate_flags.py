@@ -7,6 +7,7 @@ from fractalbench.harness.commands.flags import path, per_cent, positive_number
 from fractalbench.harness.compliance.acceptance import DEFAULT_TOLERANCE, Acceptance, read_baseline
 from fractalbench.harness.scoring.equal_epochs import Workload
 from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.reference.runtime.errors import InputError
 
 _MOST_EPOCHS = 1_000_000
@@ -44,15 +45,16 @@ def add_gates(command: ArgumentParser) -> None:
     )
 
 
-def _equal_epochs(given: float | None, baseline: Summary | None) -> float | None:
+def _equal_epochs(given: float | None, baseline: Summary | ThroughputSummary | None) -> float | None:
     if given is None:
         return None
     if baseline is None:
         if given == BASELINES_EPOCHS:
             raise InputError("--equal-epochs needs a number of epochs, or --baseline. Give one of them.")
         return given
-    if reason := Workload.of(baseline).unequal_epochs():
-        raise InputError(f"{reason}. Leave out --equal-epochs, or name a closed baseline.")
+    reason = Workload.of(baseline).unequal_epochs()
+    if reason or not isinstance(baseline, Summary):
+        raise InputError(f"{reason}. Leave out --equal-epochs, or name another baseline.")
     return baseline.scored.epochs if given == BASELINES_EPOCHS else given
 
 

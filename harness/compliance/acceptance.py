@@ -14,6 +14,7 @@ from fractalbench.harness.scoring.comparison import Comparison, is_far
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
 from fractalbench.harness.scoring.estimate import describe_change
 from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.text import one_line
 from fractalbench.reference.runtime.errors import InputError
 
@@ -39,19 +40,19 @@ class Judgement:
         return [f"{name:<14}{text}" for name, text in self.rows()]
 
 
-def read_baseline(path: Path) -> Summary:
+def read_baseline(path: Path) -> Summary | ThroughputSummary:
     verdict = check_result(path) if path.is_dir() else None
-    if verdict is None or not verdict.passed or verdict.summary is None:
-        raise InputError(f"the baseline {path} is no result that passes `harness check`. Name one.")
-    return verdict.summary
+    if verdict and verdict.passed and (summary := verdict.summary or verdict.throughput):
+        return summary
+    raise InputError(f"the baseline {path} is no result that passes `harness check`. Name one.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Acceptance:
     min_fom: float | None = None
-    baseline: Summary | None = None
+    baseline: Summary | ThroughputSummary | None = None
     tolerance: float = DEFAULT_TOLERANCE
-    """Per cent of the baseline's FOM."""
+    """Per cent of the baseline's FOM, or of its epochs an hour."""
     equal_epochs: float | None = None
     """If given, FOMs are judged at this many epochs."""
     max_epoch_time: float | None = None
@@ -64,6 +65,8 @@ class Acceptance:
         baseline = Workload.of(self.baseline) if self.baseline else None
         if baseline and (mismatch := workload.mismatch(baseline)):
             return mismatch
+        if workload.is_throughput and self.min_fom:
+            return "a throughput result has no FOM, and is judged by --baseline or --max-epoch-time"
         return workload.unequal_epochs(baseline) if self.equal_epochs else None
 
     def mismatch(self, problem: str, division: str) -> str | None:
@@ -71,31 +74,51 @@ class Acceptance:
 
     def require_comparable(self, system: System) -> None:
         """Before any training, so that no allocation is spent on a result that cannot be judged."""
-        if obstacle := self._obstacle(Workload(system.problem.name, system.division, system.global_batch)):
+        workload = Workload(system.problem.name, system.division, system.global_batch, bool(system.instances))
+        if obstacle := self._obstacle(workload):
             raise InputError(f"{obstacle}. Name another result, or change the gates.")
 
     def judge(self, verdict: Verdict) -> Judgement:
-        summary = verdict.summary
         if not self.is_given:
             return Judgement(verdict)
-        if summary is None or summary.score is None:
+        summary = verdict.summary or verdict.throughput
+        if summary is None or (isinstance(summary, Summary) and summary.score is None):
             return _refused(verdict, "there is no FOM to accept")
         if obstacle := self._obstacle(Workload.of(summary)):
             return _refused(verdict, obstacle)
 
-        comparison = Comparison.of(summary, self.baseline, self.equal_epochs) if self.baseline else None
-        applied = tuple(self._gates(summary, comparison))
-        verdict.add(Finding("ACCEPT-1", verdict.path, 0, one.shortfall) for one in applied if one.shortfall)
-        equal_epochs = EqualEpochs.of(summary, self.equal_epochs) if self.equal_epochs else None
-        return Judgement(verdict, applied, tuple(self._remarks(summary, comparison)), equal_epochs)
+        if isinstance(summary, Summary):
+            judgement = self._judge_runs(verdict, summary)
+        else:
+            judgement = self._judge_instances(verdict, summary)
+        shortfalls = filter(None, (gate.shortfall for gate in judgement.gates))
+        verdict.add(Finding("ACCEPT-1", verdict.path, 0, shortfall) for shortfall in shortfalls)
+        return judgement
 
-    def _gates(self, summary: Summary, comparison: Comparison | None) -> Iterator[Gate]:
+    def _judge_runs(self, verdict: Verdict, summary: Summary) -> Judgement:
+        applied = []
+        comparison = None
         if self.min_fom:
-            yield gates.minimum_fom(summary, self.min_fom, self.equal_epochs)
-        if comparison:
-            yield gates.near_baseline(comparison, self.tolerance, self.equal_epochs)
+            applied.append(gates.minimum_fom(summary, self.min_fom, self.equal_epochs))
+        if isinstance(self.baseline, Summary):
+            comparison = Comparison.of(summary, self.baseline, self.equal_epochs)
+            applied.append(gates.near_baseline(comparison, self.tolerance, self.equal_epochs))
         if self.max_epoch_time:
-            yield gates.maximum_epoch_time(summary, self.max_epoch_time)
+            applied.append(gates.maximum_epoch_time(summary, self.max_epoch_time))
+        equal_epochs = EqualEpochs.of(summary, self.equal_epochs) if self.equal_epochs else None
+        return Judgement(verdict, tuple(applied), tuple(self._remarks(summary, comparison)), equal_epochs)
+
+    def _judge_instances(self, verdict: Verdict, summary: ThroughputSummary) -> Judgement:
+        applied = []
+        if isinstance(self.baseline, ThroughputSummary):
+            if not summary.epochs_per_hour or not self.baseline.epochs_per_hour:
+                return _refused(verdict, "this result or its baseline has no epochs an hour to compare")
+            applied.append(gates.near_throughput_baseline(summary, self.baseline, self.tolerance))
+        if self.max_epoch_time:
+            if not summary.slowest_first:
+                return _refused(verdict, "no instance left an epoch time to accept")
+            applied.append(gates.maximum_instance_epoch_time(summary, self.max_epoch_time))
+        return Judgement(verdict, tuple(applied))
 
     def _remarks(self, summary: Summary, comparison: Comparison | None) -> Iterator[str]:
         if comparison:

@@ -12,6 +12,7 @@ from fractalbench.harness.terminal.text import figure, one_line
 
 FORMAT_VERSION = 1
 _JUNIT_FIGURES = ("fom", "time_to_train_s", "epochs", "epoch_time_s", "first_epoch_time_s")
+_JUNIT_THROUGHPUT_FIGURES = ("models_per_hour", "epochs_per_hour", "epoch_time_s", "instances_counted")
 
 
 def finding_text(finding: Finding) -> str:
@@ -27,6 +28,8 @@ def _headline(verdict: Verdict) -> str:
         score = verdict.summary.scored
         text += f": FOM {figure(score.fom.value)} 1/Ms, {verdict.summary.division} division, "
         text += f"convergence {score.convergence}"
+    elif verdict.passed and verdict.throughput:
+        text += f": {verdict.throughput.headline}"
     return one_line(text)
 
 
@@ -51,6 +54,7 @@ def _checked(judgement: Judgement) -> dict[str, Any]:
         "path": str(verdict.path),
         "passed": verdict.passed,
         "summary": verdict.summary.as_json() if verdict.summary else None,
+        "throughput": verdict.throughput.as_json() if verdict.throughput else None,
         "findings": [
             {
                 "rule": finding.rule,
@@ -79,6 +83,8 @@ def _properties(judgement: Judgement) -> Iterator[tuple[str, Any]]:
     checked = _checked(judgement)
     if checked["summary"]:
         yield from ((key, checked["summary"][key]) for key in _JUNIT_FIGURES)
+    if checked["throughput"]:
+        yield from ((key, checked["throughput"][key]) for key in _JUNIT_THROUGHPUT_FIGURES)
     for key, value in (checked["equal_epochs"] or {}).items():
         yield f"equal_epochs.{key}", value
     for gate in checked["gates"]:

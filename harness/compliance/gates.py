@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fractalbench.harness.compliance import throughput_gates
 from fractalbench.harness.scoring import convergence
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.scoring.comparison import Comparison
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_change, describe_interval
@@ -15,7 +17,8 @@ from fractalbench.harness.terminal.text import change, figure
 class Gate:
     flag: str
     """Without its dashes."""
-    measured: Estimate
+    value: float
+    interval: list[float | None] | None
     limit: float
     reference: float
     """What the difference is counted from: the baseline's figure, or else the limit."""
@@ -39,11 +42,11 @@ class Gate:
         return {
             "gate": self.flag,
             "passed": self.passed,
-            "value": self.measured.value,
-            "interval": self.measured.interval,
+            "value": self.value,
+            "interval": self.interval,
             "limit": self.limit,
             "reference": self.reference,
-            "difference": self.measured.value / self.reference - 1,
+            "difference": self.value / self.reference - 1,
             "equal_epochs": self.epochs,
             "within_noise": self.within_noise,
         }
@@ -75,7 +78,8 @@ def minimum_fom(summary: Summary, floor: float, epochs: float | None) -> Gate:
         shortfall = f"{_named(fom, epochs)} is below {figure(floor)}. {_without_a_baseline(summary)}"
     return Gate(
         flag="min-fom",
-        measured=fom,
+        value=fom.value,
+        interval=fom.interval,
         limit=floor,
         reference=floor,
         epochs=epochs,
@@ -111,7 +115,8 @@ def near_baseline(comparison: Comparison, tolerance: float, epochs: float | None
         )
     return Gate(
         flag="baseline",
-        measured=fom,
+        value=fom.value,
+        interval=fom.interval,
         limit=limit,
         reference=theirs.value,
         epochs=epochs,
@@ -129,7 +134,8 @@ def maximum_epoch_time(summary: Summary, ceiling: float) -> Gate:
     takes = f"{'an' if summary.has_later_epochs else 'the first and only'} epoch takes {figure(time.value)} s"
     return Gate(
         flag="max-epoch-time",
-        measured=time,
+        value=time.value,
+        interval=time.interval,
         limit=ceiling,
         reference=ceiling,
         epochs=None,
@@ -139,4 +145,39 @@ def maximum_epoch_time(summary: Summary, ceiling: float) -> Gate:
             f"{ceiling:g} s"
         ),
         shortfall=f"{takes}, and {ceiling:g} s is allowed" if time.value > ceiling else None,
+    )
+
+
+def near_throughput_baseline(summary: ThroughputSummary, baseline: ThroughputSummary, tolerance: float) -> Gate:
+    """Both have epochs an hour. One measurement of each gives no interval."""
+    theirs = baseline.epochs_per_hour or 0
+    return Gate(
+        flag="baseline",
+        value=summary.epochs_per_hour or 0,
+        interval=None,
+        limit=theirs * (1 - tolerance / 100),
+        reference=theirs,
+        epochs=None,
+        within_noise=False,
+        figures="; ".join([*throughput_gates.remarks(summary, baseline), f"-{tolerance:g}% is allowed"]),
+        shortfall=". ".join(throughput_gates.shortfalls(summary, baseline, tolerance, None)) or None,
+    )
+
+
+def maximum_instance_epoch_time(summary: ThroughputSummary, ceiling: float) -> Gate:
+    """At least one instance has an epoch time."""
+    slowest_s = summary.slowest_first[0].epoch_time_s or 0
+    return Gate(
+        flag="max-epoch-time",
+        value=slowest_s,
+        interval=None,
+        limit=ceiling,
+        reference=ceiling,
+        epochs=None,
+        within_noise=False,
+        figures=(
+            f"an epoch of the slowest instance takes {figure(slowest_s)} s, {change(slowest_s / ceiling)} on "
+            f"the maximum of {ceiling:g} s"
+        ),
+        shortfall=". ".join(throughput_gates.shortfalls(summary, None, 0, ceiling)) or None,
     )

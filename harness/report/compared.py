@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from fractalbench.harness.compliance.checker import check_result
 from fractalbench.harness.report.submitted import description_of
 from fractalbench.harness.results import description
-from fractalbench.harness.results.values import RunValues
+from fractalbench.harness.results.run import Run
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.scoring.summary import Summary
 
 NOT_STATED = "not stated"
@@ -22,7 +23,13 @@ def _text(value: object) -> str:
     return str(list(value) if isinstance(value, tuple) else value)
 
 
-def _configuration(stated: RunValues, described: Mapping[str, Any]) -> dict[tuple[str, str], str]:
+def _file_system(run: Run) -> object:
+    stored = (record.value for record in run.log.all("dataset_storage") if isinstance(record.value, dict))
+    return next(stored, {}).get("file_system")
+
+
+def _configuration(run: Run, described: Mapping[str, Any]) -> dict[tuple[str, str], str]:
+    stated = run.stated
     settings = asdict(stated.settings)
     del settings["training_seed"]
     # Free text and copies of the software's versions would only repeat or bury what matters.
@@ -48,6 +55,7 @@ def _configuration(stated: RunValues, described: Mapping[str, Any]) -> dict[tupl
         "hardware": {
             "number_of_nodes": stated.number_of_nodes,
             "number_of_ranks": stated.number_of_ranks,
+            "file_system": _file_system(run),
             **declared,
             **stated.machine,
         },
@@ -63,28 +71,25 @@ def _configuration(stated: RunValues, described: Mapping[str, Any]) -> dict[tupl
 @dataclass(frozen=True)
 class Compared:
     path: Path
-    summary: Summary | None
-    configuration: Mapping[tuple[str, str], str]
-    """By group (settings, software or hardware) and key."""
     flaw: str | None
     """Why its figures cannot be used. A machine that could not keep the storage rules is no flaw."""
+    summary: Summary | ThroughputSummary | None = None
+    """None if it has a flaw."""
+    configuration: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """By group (settings, software or hardware) and key."""
 
     @classmethod
     def read(cls, path: Path, *, with_description: bool) -> Self:
         verdict = check_result(path)
-        summary = verdict.summary
+        summary = verdict.summary or verdict.throughput
         excused = summary.unfit_to_submit if summary else ()
-        faults = [one for one in verdict.findings if one.is_fault and one.rule not in excused]
-        if faults:
-            return cls(path, summary, {}, f"{faults[0].rule}: {faults[0].message}")
+        for finding in verdict.findings:
+            if finding.is_fault and finding.rule not in excused:
+                return cls(path, f"{finding.rule}: {finding.message}")
         if summary is None:
-            return cls(path, None, {}, "it has no score")
-        described = description_of(verdict) if with_description else {}
-        configuration = _configuration(verdict.runs[0].stated, described)
-        for record in verdict.runs[0].log.all("dataset_storage"):
-            if isinstance(record.value, dict):
-                configuration["hardware", "file_system"] = str(record.value.get("file_system"))
-        return cls(path, summary, configuration, None)
+            return cls(path, "it has no score")
+        run = next(run for run in verdict.runs if run.has_ended)
+        return cls(path, None, summary, _configuration(run, description_of(verdict) if with_description else {}))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fractalbench.harness.report.leaderboard import Board, Entry, Leaderboard
+from fractalbench.harness.report.throughput_boards import ThroughputBoard
 from fractalbench.harness.terminal.text import one_line
 
 FORMAT_VERSION = 1
@@ -44,7 +45,7 @@ def _row(board: Board, entry: Entry) -> dict[str, Any]:
         "path": entry.path,
         "hardware": entry.hardware,
         "ranked_by": _ranked_by(board),
-        "audit": entry.audit,
+        "audit": entry.audit.label if entry.audit else None,
     }
     row["fom_low"], row["fom_high"] = summary["fom_interval"]
     row["epoch_time_low"], row["epoch_time_high"] = summary["epoch_time_interval"]
@@ -75,7 +76,7 @@ def _entry(entry: Entry) -> dict[str, Any]:
         "summary": entry.summary.as_json(),
         "hardware": entry.hardware,
         "equal_epochs": entry.equal_epochs.as_json() if entry.equal_epochs else None,
-        "audit": entry.audit,
+        "audit": entry.audit.label if entry.audit else None,
         "page": entry.page,
     }
 
@@ -91,10 +92,19 @@ def _board(board: Board) -> dict[str, Any]:
     }
 
 
+def _throughput_board(leaderboard: Leaderboard, board: ThroughputBoard) -> dict[str, Any]:
+    content = board.as_json()
+    for entry in content["entries"]:
+        more = leaderboard.throughput_entries[entry["path"]]
+        entry |= {"audit": more.audit.label if more.audit else None, "page": more.page}
+    return content
+
+
 def as_json(leaderboard: Leaderboard) -> str:
     content = {
         "format_version": FORMAT_VERSION,
         "boards": [_board(board) for board in leaderboard.boards],
+        "throughput_boards": [_throughput_board(leaderboard, board) for board in leaderboard.throughput_boards],
         "studies": [asdict(study) for study in leaderboard.studies],
         "unranked": [asdict(one) for one in leaderboard.unranked],
     }

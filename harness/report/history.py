@@ -14,6 +14,9 @@ from fractalbench.harness.report.tables import FOM_COLUMN, TextTable
 from fractalbench.harness.scoring.comparison import Comparison
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs, pooled_epochs
 from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
+from fractalbench.harness.report.throughput import optional_figure
+from fractalbench.harness.terminal.hostlist import hostlist
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import change, one_line
 
@@ -141,7 +144,30 @@ def find_histories(results: Sequence[Compared], epochs: float | None) -> list[Hi
     """Of the results without a flaw. `epochs` is the E that the user asked for; the default is pooled."""
     groups = defaultdict(list)
     for result in results:
-        if (summary := result.summary) and not result.flaw:
+        if isinstance(summary := result.summary, Summary):
             key = (summary.submitter, summary.system, *asdict(Workload.of(summary)).values())
             groups[key].append((result, summary))
     return [History.of(groups[key], epochs) for key in sorted(groups)]
+
+
+def throughput_by_date(results: Sequence[Compared]) -> list[tuple[Path, ThroughputSummary]]:
+    found = [(one.path, one.summary) for one in results if isinstance(one.summary, ThroughputSummary)]
+    return sorted(found, key=lambda pair: (pair[1].submitter, pair[1].system, pair[1].problem, pair[1].date))
+
+
+def throughput_table(measurements: Sequence[tuple[Path, ThroughputSummary]]) -> TextTable:
+    return TextTable.of(
+        [
+            {
+                "system": summary.system,
+                "problem": summary.problem,
+                "date (UTC)": f"{summary.date:%Y-%m-%d %H:%M}",
+                "instances": f"{summary.instances:,}",
+                "epochs an hour": optional_figure(summary.epochs_per_hour),
+                "models an hour": optional_figure(summary.models_per_hour),
+                "slow hosts": hostlist(summary.slow_hosts),
+                "folder": path.name,
+            }
+            for path, summary in measurements
+        ]
+    )

@@ -10,6 +10,9 @@ from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.studies import Study, find_studies
 from fractalbench.harness.report.submitted import description_of
+from fractalbench.harness.report.throughput_boards import ThroughputBoard
+from fractalbench.harness.report.throughput_boards import boards as rank_throughput
+from fractalbench.harness.results.audit_record import AuditRecord
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs, pooled_epochs
 from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.harness.scoring.summary import Summary
@@ -22,8 +25,7 @@ class Entry:
     hardware: str
     """The model of its accelerator, or of its processor if it used none."""
     equal_epochs: EqualEpochs | None
-    audit: str | None
-    """What a reviewer's audit found."""
+    audit: AuditRecord | None
     page: str
     """Its own page, relative to the leaderboard's."""
     place: int = 0
@@ -90,6 +92,14 @@ class Board(Contest):
 
 
 @dataclass(frozen=True)
+class ThroughputEntry:
+    """What a report adds to a throughput result's row."""
+
+    audit: AuditRecord | None
+    page: str
+
+
+@dataclass(frozen=True)
 class Unranked:
     path: str
     reasons: list[str]
@@ -111,7 +121,7 @@ def _reasons(verdict: Verdict) -> list[str]:
     faults = {finding.rule: finding for finding in reversed(verdict.findings) if finding.is_fault}
     if faults:
         return [f"{rule}: {finding.file.name}: {finding.message}" for rule, finding in sorted(faults.items())]
-    if verdict.summary is None:
+    if verdict.summary is None and verdict.throughput is None:
         return ["SCORE-1: a single log has no score"]
     return [] if verdict.is_submission else ["SUB-2: these logs are not in a submission's layout"]
 
@@ -123,7 +133,7 @@ def _hardware(verdict: Verdict, summary: Summary) -> str:
     return summary.accelerator or str(description_of(verdict).get("accelerator_model_name", ""))
 
 
-def epochs_by_workload(summaries: Iterable[Summary]) -> Mapping[Workload, float]:
+def _epochs_by_workload(summaries: Iterable[Summary]) -> Mapping[Workload, float]:
     """The pooled epochs of scored results, wherever the FOM at equal epochs applies."""
     groups = defaultdict(list)
     for summary in summaries:
@@ -132,36 +142,53 @@ def epochs_by_workload(summaries: Iterable[Summary]) -> Mapping[Workload, float]
     return {workload: pooled_epochs(members) for workload, members in groups.items()}
 
 
+def _boards(ranked: Sequence[tuple[Verdict, Summary]], names: FileNames, at_equal_epochs: bool) -> list[Board]:
+    pooled = _epochs_by_workload(summary for _, summary in ranked)
+    groups = defaultdict(list)
+    for verdict, summary in ranked:
+        epochs = pooled.get(Workload.of(summary))
+        entry = Entry(
+            path=str(verdict.path),
+            summary=summary,
+            hardware=_hardware(verdict, summary),
+            equal_epochs=EqualEpochs.of(summary, epochs) if epochs else None,
+            audit=verdict.audit,
+            page=f"pages/{names.take(summary.submitter, summary.system, summary.problem)}.html",
+        )
+        groups[Contest.of(summary, at_equal_epochs)].append(entry)
+    return [_board(contest, groups[contest]) for contest in sorted(groups, key=Contest.order)]
+
+
 @dataclass(frozen=True)
 class Leaderboard:
     boards: list[Board]
     studies: list[Study]
     unranked: list[Unranked]
+    throughput_boards: list[ThroughputBoard]
+    throughput_entries: Mapping[str, ThroughputEntry]
+    """By path."""
 
     @classmethod
     def of(cls, verdicts: Iterable[Verdict], *, at_equal_epochs: bool = False) -> Self:
         ranked: list[tuple[Verdict, Summary]] = []
+        throughput_members = []
+        throughput_entries = {}
         unranked = []
+        names = FileNames()
         for verdict in verdicts:
+            path = str(verdict.path)
             if reasons := _reasons(verdict):
-                unranked.append(Unranked(str(verdict.path), reasons))
+                unranked.append(Unranked(path, reasons))
             elif verdict.summary:
                 ranked.append((verdict, verdict.summary))
-
-        summaries = [summary for _, summary in ranked]
-        pooled = epochs_by_workload(summaries)
-        names = FileNames()
-        groups = defaultdict(list)
-        for verdict, summary in ranked:
-            epochs = pooled.get(Workload.of(summary))
-            entry = Entry(
-                path=str(verdict.path),
-                summary=summary,
-                hardware=_hardware(verdict, summary),
-                equal_epochs=EqualEpochs.of(summary, epochs) if epochs else None,
-                audit=None,
-                page=f"pages/{names.take(summary.submitter, summary.system, summary.problem)}.html",
-            )
-            groups[Contest.of(summary, at_equal_epochs)].append(entry)
-        boards = [_board(contest, groups[contest]) for contest in sorted(groups, key=Contest.order)]
-        return cls(boards, find_studies(summaries), unranked)
+            elif summary := verdict.throughput:
+                name = names.take(summary.submitter, summary.system, summary.problem, "throughput")
+                throughput_members.append((path, summary))
+                throughput_entries[path] = ThroughputEntry(verdict.audit, f"pages/{name}.html")
+        return cls(
+            boards=_boards(ranked, names, at_equal_epochs),
+            studies=find_studies(summary for _, summary in ranked),
+            unranked=unranked,
+            throughput_boards=rank_throughput(throughput_members),
+            throughput_entries=throughput_entries,
+        )

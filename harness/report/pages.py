@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jinja2
 
@@ -14,7 +14,7 @@ from fractalbench import rules
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.report import plots, tables, trend_plots
 from fractalbench.harness.report.leaderboard import Board, Leaderboard
-from fractalbench.harness.scoring.equal_epochs import at_epochs
+from fractalbench.harness.results.audit_record import AuditRecord
 from fractalbench.harness.scoring.estimate import Estimate, describe_interval
 from fractalbench.harness.terminal.text import counted, figure, one_line
 
@@ -27,7 +27,7 @@ _SOFTWARE = (
     "dataset_digest",
 )
 # One wild interval must not shrink all bars to nothing, so the scale ends at this multiple of the best FOM.
-_LONGEST_SCALE = 2
+_LONGEST_SCALE = 1.5
 
 
 def _as_text(value: object) -> object:
@@ -72,7 +72,7 @@ def result_page(
     picture: bytes | None,
     *,
     epochs: float | None = None,
-    audit: str | None = None,
+    audit: AuditRecord | None = None,
 ) -> bytes:
     """`verdict` has its runs and a summary. `epochs` is the E of the FOM at equal epochs."""
     runs = verdict.runs
@@ -104,23 +104,24 @@ class Bar:
     runs_on: bool
     """Whether the interval goes on past the edge, or has no end."""
 
+    @classmethod
+    def of(cls, fom: Estimate, full: float) -> Self:
+        return cls(fom, 100 * fom.value / full, 100 * fom.low / full, 100 * min(1, fom.high / full), fom.high > full)
 
-def bars(estimates: Sequence[Estimate]) -> list[Bar]:
-    best = max(one.value for one in estimates)
-    farthest = max(one.high if math.isfinite(one.high) else 1.2 * best for one in estimates)
-    full = 1.05 * min(_LONGEST_SCALE * best, max(best, farthest))
-    return [
-        Bar(one, 100 * one.value / full, 100 * one.low / full, 100 * min(1, one.high / full), one.high > full)
-        for one in estimates
-    ]
+
+def _full_scale(foms: Sequence[Estimate]) -> float:
+    best = max(fom.value for fom in foms)
+    farthest = max(fom.high if math.isfinite(fom.high) else 1.2 * fom.value for fom in foms)
+    return 1.05 * min(_LONGEST_SCALE * best, farthest)
 
 
 def _board_bars(board: Board) -> dict[str, list[Bar]]:
     """By column. FOMs at different epochs get no bars, which would invite comparing them."""
-    columns = {tables.FOM_COLUMN: bars([entry.summary.scored.fom for entry in board.entries])}
+    columns = {tables.FOM_COLUMN: [entry.summary.scored.fom for entry in board.entries]}
     if board.shared_epochs:
-        columns[tables.equal_epochs_column(board)] = bars([entry.ranked_fom(True) for entry in board.entries])
-    return columns
+        columns[tables.equal_epochs_column(board)] = [entry.ranked_fom(True) for entry in board.entries]
+    full = _full_scale([fom for foms in columns.values() for fom in foms])
+    return {name: [Bar.of(fom, full) for fom in foms] for name, foms in columns.items()}
 
 
 def leaderboard_page(leaderboard: Leaderboard) -> bytes:
@@ -129,5 +130,4 @@ def leaderboard_page(leaderboard: Leaderboard) -> bytes:
         leaderboard=leaderboard,
         board_bars=_board_bars,
         trend_plots=trend_plots,
-        at_epochs=at_epochs,
     )

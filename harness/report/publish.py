@@ -1,10 +1,11 @@
 """The files of `harness report`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from fractalbench.harness.compliance.checker import check_result
-from fractalbench.harness.report import exports, pages, trend_plots
+from fractalbench.harness.report import exports, pages, throughput_boards, throughput_page, trend_plots
 from fractalbench.harness.report.figures import save
 from fractalbench.harness.report.leaderboard import Entry, Leaderboard
 from fractalbench.harness.report.names import FileNames
@@ -34,15 +35,26 @@ def _result_page(entry: Entry) -> bytes:
     )
 
 
+def _throughput_page(path: str) -> bytes:
+    verdict = check_result(Path(path))
+    assert verdict.throughput is not None
+    stated = next(run.stated for run in verdict.runs if run.has_ended)
+    return throughput_page.result_page(verdict.throughput, verdict.findings, description_of(verdict), stated)
+
+
 def _write_result_pages(leaderboard: Leaderboard, out: Path) -> None:
-    entries = [entry for board in leaderboard.boards for entry in board.entries]
-    for entry in entries:
+    drawings = {
+        entry.page: partial(_result_page, entry) for board in leaderboard.boards for entry in board.entries
+    }
+    for path, entry in leaderboard.throughput_entries.items():
+        drawings[entry.page] = partial(_throughput_page, path)
+    for name, draw in drawings.items():
         try:
-            page = _result_page(entry)
+            page = draw()
         except Exception as error:  # Whatever one submission holds, the others still get their pages.
-            console.warn(f"the page of {entry.path} was not drawn: {describe(error)}")
+            console.warn(f"{out / name} was not drawn: {describe(error)}")
         else:
-            _write(out / entry.page, page)
+            _write(out / name, page)
 
 
 def _write_scaling_plots(leaderboard: Leaderboard, out: Path) -> Iterator[Path]:
@@ -66,5 +78,8 @@ def write_report(leaderboard: Leaderboard, out: Path) -> list[Path]:
         _write(out / "leaderboard.json", exports.as_json(leaderboard).encode()),
         *_write_scaling_plots(leaderboard, out),
     ]
+    if leaderboard.throughput_boards:
+        text = throughput_boards.as_csv(leaderboard.throughput_boards, exports.text_cell)
+        written.append(_write(out / "throughput.csv", text.encode("utf-8-sig")))
     _write_result_pages(leaderboard, out)
     return written

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from fractalbench.harness.report import throughput_boards
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.report.compared import Compared, Difference, differences
 from fractalbench.harness.report.tables import FOM_COLUMN, TextTable, with_margin
 from fractalbench.harness.scoring.comparison import Comparison, epochs_to_target
@@ -52,10 +54,33 @@ def _change_rows(comparison: Comparison) -> Iterator[tuple[str, str]]:
         yield "remark", one_line(remark)
 
 
-def _usable(result: Compared) -> Summary:
-    if result.flaw or result.summary is None:
-        raise InputError(f"{result.path} cannot be compared: {result.flaw}. See `harness check`.")
-    return result.summary
+def _require_comparable(results: Sequence[Compared], needs_equal_epochs: bool) -> None:
+    workloads = []
+    for result in results:
+        if result.summary is None:
+            raise InputError(f"{result.path} cannot be compared: {result.flaw}. See `harness check`.")
+        workloads.append(Workload.of(result.summary))
+    for result, workload in zip(results, workloads, strict=True):
+        reason = workload.mismatch(workloads[0])
+        if needs_equal_epochs and not reason:
+            reason = workload.unequal_epochs(workloads[0])
+        if reason:
+            raise InputError(f"{result.path}: {reason}. Name other results.")
+
+
+def _say_labels(paths: Sequence[Path]) -> list[str]:
+    labels = [_label(number) for number in range(len(paths))]
+    for label, path in zip(labels, paths, strict=True):
+        console.say(one_line(f"{label}  {path}"))
+    return labels
+
+
+def _say_differences(found: Sequence[Difference], labels: Sequence[str]) -> None:
+    rows = [{"in": one.group, "key": one.key, **dict(zip(labels, one.shown, strict=True))} for one in found]
+    if rows:
+        TextTable.of(rows).say("What differs")
+    else:
+        console.say("Nothing differs in the settings, the software or the hardware.")
 
 
 @dataclass(frozen=True)
@@ -65,20 +90,6 @@ class SideBySide:
     """Of each result after the first, which is the baseline."""
     differences: list[Difference]
 
-    @classmethod
-    def of(cls, results: Sequence[Compared], epochs: float | None, *, needs_equal_epochs: bool) -> Self:
-        """`epochs` is the E that the user asked for; the default is the baseline's."""
-        baseline, *others = map(_usable, results)
-        for result, summary in zip(results[1:], others, strict=True):
-            workload = Workload.of(summary)
-            reason = workload.mismatch(Workload.of(baseline))
-            if needs_equal_epochs and not reason:
-                reason = workload.unequal_epochs(Workload.of(baseline))
-            if reason:
-                raise InputError(f"{result.path}: {reason}. Name other results.")
-        comparisons = [Comparison.of(summary, baseline, epochs) for summary in others]
-        return cls([result.path for result in results], comparisons, differences(results))
-
     def _results(self) -> Iterator[tuple[Path, Summary, EqualEpochs | None]]:
         first = self.comparisons[0]
         summaries = [first.baseline, *(comparison.result for comparison in self.comparisons)]
@@ -87,9 +98,7 @@ class SideBySide:
             yield path, summary, EqualEpochs.of(summary, first.at_epochs) if applies else None
 
     def say(self) -> None:
-        labels = [_label(number) for number in range(len(self.paths))]
-        for label, path in zip(labels, self.paths, strict=True):
-            console.say(one_line(f"{label}  {path}"))
+        labels = _say_labels(self.paths)
         baseline = self.comparisons[0].baseline
         rows = [
             {"result": label, "date": f"{summary.date:%Y-%m-%d}", **figure_cells(summary, equal)}
@@ -100,14 +109,7 @@ class SideBySide:
             console.say(f"{label} against A")
             console.say_rows(_change_rows(comparison))
             console.say()
-        if not self.differences:
-            console.say("Nothing differs in the settings, the software or the hardware.")
-            return
-        rows = [
-            {"in": one.group, "key": one.key, **dict(zip(labels, one.shown, strict=True))}
-            for one in self.differences
-        ]
-        TextTable.of(rows).say("What differs")
+        _say_differences(self.differences, labels)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -122,3 +124,34 @@ class SideBySide:
             "comparisons": [comparison.as_json() for comparison in self.comparisons],
             "differences": [asdict(difference) for difference in self.differences],
         }
+
+
+@dataclass(frozen=True)
+class ThroughputSideBySide:
+    members: list[tuple[str, ThroughputSummary]]
+    differences: list[Difference]
+
+    def say(self) -> None:
+        labels = _say_labels([Path(path) for path, _ in self.members])
+        _, rows = throughput_boards.comparison(self.members)
+        TextTable(["", *labels], rows).say()
+        _say_differences(self.differences, labels)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "results": [{"path": path, "throughput": summary.as_json()} for path, summary in self.members],
+            "differences": [asdict(difference) for difference in self.differences],
+        }
+
+
+def side_by_side(
+    results: Sequence[Compared], epochs: float | None, *, needs_equal_epochs: bool
+) -> SideBySide | ThroughputSideBySide:
+    """`epochs` is the E that the user asked for; the default is the baseline's."""
+    _require_comparable(results, needs_equal_epochs)
+    members = [(str(one.path), one.summary) for one in results if isinstance(one.summary, ThroughputSummary)]
+    if members:
+        return ThroughputSideBySide(members, differences(results))
+    baseline, *others = (one.summary for one in results if isinstance(one.summary, Summary))
+    comparisons = [Comparison.of(summary, baseline, epochs) for summary in others]
+    return SideBySide([result.path for result in results], comparisons, differences(results))

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from fractalbench.harness.report.leaderboard import Board, Entry
+from fractalbench.harness.report.leaderboard import Board, Entry, Leaderboard
+from fractalbench.harness.report.throughput_boards import ThroughputBoard
 from fractalbench.harness.report.studies import Study
 from fractalbench.harness.scoring.comparison import outside_epochs_s
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
@@ -87,12 +88,20 @@ def _board_row(board: Board, entry: Entry) -> dict[str, str]:
         "epochs": f"{score.epochs:.2f}",
         "energy": metric(score.energy_j, "J") if score.energy_j else "",
         "within noise of": spans(entry.within_noise_of),
-        "audit": entry.audit or "",
+        "audit": entry.audit.label if entry.audit else "",
     }
 
 
 def board_table(board: Board) -> TextTable:
     return TextTable.of([_board_row(board, entry) for entry in board.entries])
+
+
+def throughput_table(leaderboard: Leaderboard, board: ThroughputBoard) -> TextTable:
+    rows = []
+    for path, cells in zip(board.paths, board.rows, strict=True):
+        audit = leaderboard.throughput_entries[path].audit
+        rows.append(dict(zip(board.header, cells, strict=True)) | {"audit": audit.label if audit else ""})
+    return TextTable.of(rows)
 
 
 def study_title(study: Study) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from fractalbench.harness.scoring.estimate import Estimate, describe_interval
 from fractalbench.harness.scoring.summary import RunSummary, Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.text import figure
 
 
@@ -21,13 +22,18 @@ class Workload:
     problem: str
     division: str
     global_batch_size: int
+    is_throughput: bool = False
 
     @classmethod
-    def of(cls, summary: Summary) -> Self:
+    def of(cls, summary: Summary | ThroughputSummary) -> Self:
+        if isinstance(summary, ThroughputSummary):
+            return cls(summary.problem, summary.division, summary.instance_layout.global_batch_size, True)
         return cls(summary.problem, summary.division, summary.layout.global_batch_size)
 
     def mismatch(self, baseline: "Workload") -> str | None:
         """Why no figure of the two can be compared."""
+        if self.is_throughput != baseline.is_throughput:
+            return "a throughput result can only be compared with another throughput result"
         if (self.problem, self.division) == (baseline.problem, baseline.division):
             return None
         return (
@@ -37,6 +43,8 @@ class Workload:
 
     def unequal_epochs(self, baseline: "Workload | None" = None) -> str | None:
         """Why the FOM at equal epochs does not apply."""
+        if self.is_throughput:
+            return "a throughput result has no FOM at equal epochs, and its epochs an hour serve instead"
         if self.division != "closed":
             return (
                 "there is no FOM at equal epochs in the open division, where the optimiser and the schedule "
