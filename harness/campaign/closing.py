@@ -75,12 +75,12 @@ def draw_prediction(campaign: Campaign, site: Site, stop: StopRequest) -> None:
 
 def publish_description(system: System, folder: ResultFolder, stated: RunValues) -> None:
     """Writes systems/NAME.json, unless that would contradict other results of the system."""
-    for message in description.contradictions(system.description, stated.machine).values():
+    for message in description.refuted(system.description, stated).values():
         console.warn(f"{message}; the measurement is published")
     shared = _shared_description(folder)
-    if all(shared.get(key, value) == value for key, value in description.logged_fields(vars(stated)).items()):
+    if all(shared.get(key, value) == value for key, value in description.logged_fields(stated).items()):
         folder.description.parent.mkdir(exist_ok=True)
-        atomic.write_json(folder.description, description.describe(system.description, vars(stated)))
+        atomic.write_json(folder.description, description.describe(system.description, stated))
 
 
 def _publish(system: System, folder: ResultFolder) -> None:
@@ -99,7 +99,7 @@ def _publish(system: System, folder: ResultFolder) -> None:
 def _write_page(system: System, folder: ResultFolder, verdict: Verdict) -> None:
     """No page is worth a result, so any failure is only a warning."""
     try:
-        described = description.describe(system.description, verdict.runs[0].values)
+        described = description.describe(system.description, verdict.runs[0].stated)
         atomic.write_bytes(folder.report, pages.result_page(verdict, described, prediction_of(verdict)))
     except Exception as error:
         console.warn(f"{folder.report} was not written: {describe(error)}")

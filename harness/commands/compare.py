@@ -10,7 +10,14 @@ from fractalbench.harness.commands import flags
 from fractalbench.harness.commands.gate_flags import BASELINES_EPOCHS, epoch_count
 from fractalbench.harness.report.compared import Compared
 from fractalbench.harness.report.figures import save
-from fractalbench.harness.report.history import History, find_campaigns, find_histories, holds_logs, throughput_by_date, throughput_table
+from fractalbench.harness.report.history import (
+    History,
+    find_campaigns,
+    find_histories,
+    holds_logs,
+    throughput_by_date,
+    throughput_table,
+)
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.side_by_side import side_by_side
 from fractalbench.harness.terminal import console

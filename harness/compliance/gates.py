@@ -5,11 +5,11 @@ from typing import Any
 
 from fractalbench.harness.compliance import throughput_gates
 from fractalbench.harness.scoring import convergence
-from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.scoring.comparison import Comparison
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_change, describe_interval
 from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.text import change, figure
 
 
@@ -93,7 +93,7 @@ def minimum_fom(summary: Summary, floor: float, epochs: float | None) -> Gate:
 
 
 def _epochs_decided(comparison: Comparison, least_ratio: float) -> bool:
-    """Whether luck turned the verdict. The FOM's interval misses that where the middle runs happen to agree."""
+    """Whether luck turned the verdict. The FOM's interval misses that if the middle runs agree."""
     equal = comparison.equal_epochs_fom
     if equal is None or not comparison.epochs.covers(1):
         return False
@@ -122,8 +122,8 @@ def near_baseline(comparison: Comparison, tolerance: float, epochs: float | None
         epochs=epochs,
         within_noise=ratio.covers(least_ratio) or (not epochs and _epochs_decided(comparison, least_ratio)),
         figures=(
-            f"{_named(fom, epochs)} is {describe_change(ratio)} on the baseline's {figure(theirs.value)}, and "
-            f"-{tolerance:g}% is allowed; {comparison.factors}"
+            f"{_named(fom, epochs)} is {describe_change(ratio)} on the baseline's {figure(theirs.value)}, "
+            f"and -{tolerance:g}% is allowed; {comparison.factors}"
         ),
         shortfall=shortfall,
     )
@@ -148,7 +148,9 @@ def maximum_epoch_time(summary: Summary, ceiling: float) -> Gate:
     )
 
 
-def near_throughput_baseline(summary: ThroughputSummary, baseline: ThroughputSummary, tolerance: float) -> Gate:
+def near_throughput_baseline(
+    summary: ThroughputSummary, baseline: ThroughputSummary, tolerance: float
+) -> Gate:
     """Both have epochs an hour. One measurement of each gives no interval."""
     theirs = baseline.epochs_per_hour or 0
     return Gate(

@@ -10,8 +10,8 @@ from fractalbench.harness.compliance.checker import check_result
 from fractalbench.harness.report.submitted import description_of
 from fractalbench.harness.results import description
 from fractalbench.harness.results.run import Run
-from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 
 NOT_STATED = "not stated"
 _DIGEST = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
@@ -89,7 +89,9 @@ class Compared:
         if summary is None:
             return cls(path, "it has no score")
         run = next(run for run in verdict.runs if run.has_ended)
-        return cls(path, None, summary, _configuration(run, description_of(verdict) if with_description else {}))
+        return cls(
+            path, None, summary, _configuration(run, description_of(verdict) if with_description else {})
+        )
 
 
 @dataclass(frozen=True)

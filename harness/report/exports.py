@@ -104,7 +104,9 @@ def as_json(leaderboard: Leaderboard) -> str:
     content = {
         "format_version": FORMAT_VERSION,
         "boards": [_board(board) for board in leaderboard.boards],
-        "throughput_boards": [_throughput_board(leaderboard, board) for board in leaderboard.throughput_boards],
+        "throughput_boards": [
+            _throughput_board(leaderboard, board) for board in leaderboard.throughput_boards
+        ],
         "studies": [asdict(study) for study in leaderboard.studies],
         "unranked": [asdict(one) for one in leaderboard.unranked],
     }

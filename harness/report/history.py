@@ -11,13 +11,13 @@ from fractalbench.harness.report import trend_plots
 from fractalbench.harness.report.compared import Compared, Difference, differences
 from fractalbench.harness.report.side_by_side import figure_cells
 from fractalbench.harness.report.tables import FOM_COLUMN, TextTable
+from fractalbench.harness.report.throughput import optional_figure
 from fractalbench.harness.scoring.comparison import Comparison
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs, pooled_epochs
 from fractalbench.harness.scoring.summary import Summary
 from fractalbench.harness.scoring.throughput import ThroughputSummary
-from fractalbench.harness.report.throughput import optional_figure
-from fractalbench.harness.terminal.hostlist import hostlist
 from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.hostlist import hostlist
 from fractalbench.harness.terminal.text import change, one_line
 
 if TYPE_CHECKING:

@@ -142,7 +142,9 @@ def _epochs_by_workload(summaries: Iterable[Summary]) -> Mapping[Workload, float
     return {workload: pooled_epochs(members) for workload, members in groups.items()}
 
 
-def _boards(ranked: Sequence[tuple[Verdict, Summary]], names: FileNames, at_equal_epochs: bool) -> list[Board]:
+def _boards(
+    ranked: Sequence[tuple[Verdict, Summary]], names: FileNames, at_equal_epochs: bool
+) -> list[Board]:
     pooled = _epochs_by_workload(summary for _, summary in ranked)
     groups = defaultdict(list)
     for verdict, summary in ranked:

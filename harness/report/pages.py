@@ -106,7 +106,9 @@ class Bar:
 
     @classmethod
     def of(cls, fom: Estimate, full: float) -> Self:
-        return cls(fom, 100 * fom.value / full, 100 * fom.low / full, 100 * min(1, fom.high / full), fom.high > full)
+        return cls(
+            fom, 100 * fom.value / full, 100 * fom.low / full, 100 * min(1, fom.high / full), fom.high > full
+        )
 
 
 def _full_scale(foms: Sequence[Estimate]) -> float:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from fractalbench.harness.report import throughput_boards
-from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.report.compared import Compared, Difference, differences
 from fractalbench.harness.report.tables import FOM_COLUMN, TextTable, with_margin
 from fractalbench.harness.scoring.comparison import Comparison, epochs_to_target
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_change
 from fractalbench.harness.scoring.summary import Summary
+from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import one_line
 from fractalbench.reference.runtime.errors import InputError

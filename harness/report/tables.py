@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from fractalbench.harness.report.leaderboard import Board, Entry, Leaderboard
-from fractalbench.harness.report.throughput_boards import ThroughputBoard
 from fractalbench.harness.report.studies import Study
+from fractalbench.harness.report.throughput_boards import ThroughputBoard
 from fractalbench.harness.scoring.comparison import outside_epochs_s
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_interval

@@ -35,9 +35,6 @@ class ConvergencePoint:
         return self.mean - t * self.deviation * math.sqrt(1 / self.kept_runs + 1 / submitted_runs)
 
 
-Point = ConvergencePoint
-
-
 def lower_hull(points: Mapping[int, ConvergencePoint]) -> list[int]:
     """The batch sizes whose means lie on the lower convex hull."""
     hull: list[int] = []

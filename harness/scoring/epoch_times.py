@@ -1,7 +1,7 @@
 """How long a run's epochs took, from the timestamps of its log.
 
-An epoch lasts from one `eval_accuracy` to the next, and the first from `run_start`. So it holds its training,
-its validation and any checkpoint before it, and no time falls between two epochs.
+An epoch lasts from the end of one validation to the end of the next, and the first from `run_start`. So it
+holds its training, its validation and any checkpoint before it, and no time falls between two epochs.
 """
 
 from dataclasses import dataclass
@@ -63,12 +63,12 @@ class _WorkClock:
 
 def epoch_times(run: Run) -> EpochTimes | None:
     """Of any log, scored or not. None if it has no whole epoch."""
-    validations = run.timeline.validated
-    if not validations:
+    ends = run.timeline.epoch_ends
+    if not ends:
         return None
     clock = _WorkClock(run)
-    first_s = max(_LEAST_S, clock.seconds_at(validations[0]))
-    if len(validations) == 1:
+    first_s = max(_LEAST_S, clock.seconds_at(ends[0]))
+    if len(ends) == 1:
         return EpochTimes(first_s, None)
-    later_s = (clock.seconds_at(validations[-1]) - first_s) / (len(validations) - 1)
+    later_s = (clock.seconds_at(ends[-1]) - first_s) / (len(ends) - 1)
     return EpochTimes(first_s, max(_LEAST_S, later_s))

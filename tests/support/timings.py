@@ -53,4 +53,6 @@ def summary(epochs, epoch_s=8.0, cold_s=0.0, outside_s=0.0, failed=(), **fields)
 
 
 def verdict(summary):
-    return Verdict(Path("nowhere/results", summary.system, summary.problem), summary=summary, is_submission=True)
+    return Verdict(
+        Path("nowhere/results", summary.system, summary.problem), summary=summary, is_submission=True
+    )
