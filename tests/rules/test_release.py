@@ -57,7 +57,7 @@ def test_the_published_results_pass_with_their_scores():
     verdicts = check_paths([path for path in (ROOT / "results").iterdir() if path.name != "local"])
     assert len(verdicts) >= len(PUBLISHED) >= 4
     for verdict in verdicts:
-        assert (verdict.findings, verdict.summary["fom"]) == ([], summary_of(verdict.path)["fom"])
+        assert (verdict.findings, verdict.summary.fom) == ([], summary_of(verdict.path)["fom"])
 
 
 @pytest.mark.parametrize("result", PUBLISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
