@@ -25,7 +25,6 @@ import psutil
 
 from fractalbench.harness.launch.children import follow_parent
 from fractalbench.harness.launch.launchers import Command
-from fractalbench.harness.launch.monitor import Patience
 from fractalbench.harness.launch.processes import Processes
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.supervisor import supervise
@@ -36,11 +35,11 @@ from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError, RunError
 from fractalbench.reference.runtime.ranks import LAUNCHERS, Rank, detect
 from fractalbench.reference.runtime.stop import StopRequest
+from fractalbench.reference.runtime.waiting import wait_for
 
 PATIENCE_S = 300
 _RENEW_S = 0.5
 _TICK_S = 0.1
-_FIRST_NOTICE_S = 10
 # Of all followers together, until each has come down to the longest pause.
 _READS_A_SECOND = 200
 _LONGEST_PAUSE_S = 20
@@ -117,17 +116,19 @@ class Leader:
     def _hosts(self, answers: Path) -> Counter[str]:
         """The number of copies on each, once all have answered."""
         size = self._rank.size
-        pause_s = max(_TICK_S, size / 2000)
-        patience = Patience(_FIRST_NOTICE_S)
-        while len(found := list(answers.glob("[0-9]*"))) < size - 1:
-            met = f"only {len(found) + 1} of {size} ranks"
-            if patience.waited_s > PATIENCE_S:
-                raise RunError(f"{met} met. {_why_copies_are_missing(self._rank, self._place.parent)}")
-            if patience.is_tried(pause_s):
-                reason = _why_copies_are_missing(self._rank, self._place.parent)
-                console.say(f"Waiting for the other copies of the harness: {met} are here. {reason}")
-            time.sleep(pause_s)
-        return Counter([socket.gethostname(), *(path.read_text() for path in found)])
+        deadline = time.monotonic() + PATIENCE_S
+
+        def shortfall() -> str:
+            reason = _why_copies_are_missing(self._rank, self._place.parent)
+            return f"only {len(list(answers.glob('[0-9]*'))) + 1} of {size} ranks have met. {reason}"
+
+        def have_all_met() -> bool:
+            if time.monotonic() > deadline:
+                raise RunError(shortfall())
+            return len(list(answers.glob("[0-9]*"))) >= size - 1
+
+        wait_for(have_all_met, lambda: console.say(f"Waiting for other copies of the harness: {shortfall()}"))
+        return Counter([socket.gethostname(), *(path.read_text() for path in answers.glob("[0-9]*"))])
 
     def __enter__(self) -> Self:
         answers = self._place / self._notice["launch"]

@@ -112,9 +112,9 @@ class JobMonitor:
 class Patience:
     """Says when a wait is long enough to be mentioned: after half a minute, and ever more seldom."""
 
-    def __init__(self, first_s: float = _FIRST_NOTICE_S) -> None:
+    def __init__(self) -> None:
         self.waited_s = 0.0
-        self._due_s = first_s
+        self._due_s = float(_FIRST_NOTICE_S)
 
     def is_tried(self, pause_s: float) -> bool:
         self.waited_s += pause_s

@@ -3,7 +3,9 @@
 import os
 import shlex
 import shutil
+import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,23 @@ def site(images):
     lines += [f"export {n}={shlex.quote(os.environ[n])}" for n in ("PIP_INDEX_URL",) if n in os.environ]
     (folder / "build.env").write_text("\n".join(lines) + "\n")
     return folder
+
+
+@pytest.fixture(scope="session")
+def torch_index(site):
+    """Like PyTorch's indexes: torch and what it needs, each wheel with its metadata beside it."""
+    wheels = site / "wheels"
+    pip = (sys.executable, "-m", "pip", "download", "--quiet", "--constraint", ROOT / "constraints.txt")
+    run(*pip, "--dest", wheels, "torch", cwd=site)
+    for wheel in wheels.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            name = next(name for name in archive.namelist() if name.split("/")[1:] == ["METADATA"])
+            Path(f"{wheel}.metadata").write_bytes(archive.read(name))
+        page = site / "index" / wheel.name.partition("-")[0].lower().replace("_", "-") / "index.html"
+        page.parent.mkdir(parents=True, exist_ok=True)
+        link = f'<a href="../../wheels/{wheel.name}" data-dist-info-metadata="true">{wheel.name}</a>'
+        page.write_text(f"<!DOCTYPE html>{link}")
+    return "file:///mnt/index"
 
 
 @pytest.fixture(scope="session")

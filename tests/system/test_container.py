@@ -37,24 +37,53 @@ def test_the_headline_command_gives_a_fom_on_the_hosts_data(sif, tmp_path):
     harness("check", "results", cwd=tmp_path)
 
 
-def test_the_host_starts_two_ranks_in_containers(sif, tmp_path):
+def test_open_mpi_on_the_host_starts_two_ranks_in_containers(sif, tmp_path):
     folder, data = tmp_path / 'it\'s a $(folder), "really"', tmp_path / "data: a, b"
+    meter = ["sh", "-c", 'echo "$CC $CXX $LD_LIBRARY_PATH" >seen; echo 100']
     write_system(
         folder,
         {"ranks_per_node": 2},
-        run={"dataset_dir": str(data)},
-        launcher={"kind": "mpi"},
+        launcher={
+            "kind": "mpi",
+            "options": ["--allow-run-as-root", "--oversubscribe"],
+            "env": {"PATH": "/usr/local/bin:/usr/bin:/bin", "LD_LIBRARY_PATH": "/opt/fabric"},
+        },
         container={"runtime": "apptainer", "image": str(sif), "options": ["--no-mount", "tmp"]},
+        power={"command": meter},
     )
-    output = harness("run", "system.yml", cwd=folder)
+    data.mkdir()
+    (folder / "datasets").symlink_to(data)
+    assert "/usr/bin/mpiexec -n 2 --bind-to none" in harness("run", "system.yml", "--dry-run", cwd=folder)
+    output = harness("run", "system.yml", cwd=folder, env={"CC": "/site/cc", "CXX": "/site/CC"})
 
-    assert "alone" not in output, "MPI did not connect the containers"
+    assert "alone" not in output, "the ranks did not share the generation"
+    assert list(data.glob("*/manifest.dense.json"))
+    cc, cxx, libraries = (folder / "seen").read_text().split()
+    assert (cc, cxx) == ("gcc", "g++")
+    assert libraries.split(":")[0] == "/opt/fabric"
+    assert "/.singularity.d/libs" in libraries.split(":"), "Apptainer puts the GPU driver there"
     log = result_in(folder) / "result_4.txt"
     assert logged(log, "number_of_ranks") == [2]
     with open(sif, "rb") as file:
         assert logged(log, "container")[0]["sha256"] == hashlib.file_digest(file, "sha256").hexdigest()
     assert logged(log, "container")[0]["version"] == VERSION, "the ranks did not run in the image"
     assert not processes_in(tmp_path)
+
+
+def test_a_harness_and_an_image_of_different_releases_say_so_before_any_work(sif, tmp_path):
+    write_system(tmp_path, container={"runtime": "apptainer", "image": str(sif)})
+    (tmp_path / "other/fractalbench-99.0.dist-info").mkdir(parents=True)
+    (tmp_path / "other/fractalbench-99.0.dist-info/METADATA").write_text("Name: fractalbench\nVersion: 99.0")
+    output = harness("run", "system.yml", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "other")}, status=2)
+    assert f"the image holds fractalbench {VERSION}, and the harness is 99.0" in output
+    assert not [*tmp_path.glob("datasets/*"), *tmp_path.glob("results/*")]
+
+    # A harness of release 1.0 makes no such check, and writes this launch file.
+    launch = {"command": ["touch", "ran"], "env": {}, "failures": ".", "ranks": 1, "ranks_per_node": 1}
+    (tmp_path / "launch.json").write_text(json.dumps(launch | {"power": None}))
+    shim = ("python", "-m", "fractalbench.harness.launch.shim", "launch.json")
+    assert "the harness is 1.0." in run("apptainer", "exec", sif, *shim, cwd=tmp_path, status=2)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_doctor_catches_ranks_that_lost_their_environment(sif, tmp_path):
@@ -87,10 +116,18 @@ def test_the_sif_has_labels_and_no_leftovers(sif, tmp_path):
     ]
 
 
-def test_the_dockerfile_builds_and_trains_for_any_user(images, base_archive, site, source, sif, tmp_path):
+def test_the_sif_has_what_nccl_loads_to_use_infiniband(sif, tmp_path):
+    load = "import ctypes; ctypes.CDLL('libibverbs.so.1').ibv_get_device_list; ctypes.CDLL('libmlx5.so.1')"
+    run("apptainer", "exec", sif, "python", "-c", load, cwd=tmp_path)
+
+
+def test_the_dockerfile_builds_from_another_index_and_trains_for_any_user(
+    images, base_archive, site, source, torch_index, sif, tmp_path
+):
     store = ("--root", images / "store", "--runroot", images / "runtime")
     run("podman", *store, "import", base_archive, "localhost/base", cwd=images)
-    arguments = ("--build-arg", "BASE=localhost/base", "--build-arg", "TORCH=any", "-t", "fractalbench", ".")
+    values = ("BASE=localhost/base", "TORCH=any", f"TORCH_INDEX={torch_index}")
+    arguments = (*(word for value in values for word in ("--build-arg", value)), "-t", "fractalbench", ".")
     run(
         "buildah",
         *store,

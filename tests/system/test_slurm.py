@@ -1,91 +1,43 @@
-import os
+import json
 import re
 import shlex
-import shutil
-import socket
-import subprocess
-import tempfile
-from pathlib import Path
+import sys
 
 import pytest
 
-from support.product import HARNESS, harness, logged, result_in, run, summary_of, wait_for, write_system
+from support.product import (
+    BIN,
+    HARNESS,
+    ROOT,
+    harness,
+    logged,
+    records,
+    result_in,
+    run,
+    start,
+    summary_of,
+    wait_for,
+    write_system,
+)
+from support.slurm import HOST, job_field, one_node_cluster, wait_until_ended
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(1500)]
 
-CONFIGURATION = """\
-ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
-SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=10
-StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
-SlurmctldLogFile={folder}/slurmctld.log
-SlurmdLogFile={folder}/slurmd.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SchedulerParameters=sched_interval=1
-PropagateResourceLimits=NONE
-SlurmdParameters=config_overrides
-MailProg=/bin/true
-ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000
-PartitionName=debug Nodes=ALL Default=YES MaxTime=INFINITE State=UP
-"""
-
-
-def free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+SMALL_DATA = ("--n-instances-used-per-fractal", "6")
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    folder = Path(tempfile.mkdtemp(prefix="slurm-"))
-    folder.chmod(0o755)
-    (folder / "munge.key").write_bytes(os.urandom(128))
-    (folder / "munge.key").chmod(0o600)
-    text = CONFIGURATION.format(
-        host=socket.gethostname().partition(".")[0], folder=folder, ports=free_ports()
-    )
-    (folder / "slurm.conf").write_text(text)
-    files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed", "log")]
-    daemons = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        try:
-            daemons.append(
-                subprocess.Popen(["munged", "-F", "-f", f"--socket={folder}/munge.socket", *files])
-            )
-            wait_for((folder / "munge.socket").exists)
-            daemons += [
-                subprocess.Popen([name, "-D"], stderr=subprocess.DEVNULL) for name in ("slurmctld", "slurmd")
-            ]
-            wait_for(lambda: "idle\n" in run("sinfo", "-h", "-o", "%T", cwd=folder, status=None))
-            yield
-        finally:
-            run("scancel", "--partition=debug", cwd=folder, status=None)
-            for daemon in reversed(daemons):
-                daemon.terminate()
-                daemon.wait()
-            shutil.rmtree(folder, ignore_errors=True)
+    with one_node_cluster():
+        yield
 
 
-def job_field(job, name):
-    return re.search(rf"\b{name}=(.*?)(?: \w+=|\s*$)", run("scontrol", "show", "job", job, cwd="/"), re.M)[1]
+def submitted(output):
+    return re.search(r"Submitted batch job (\d+)", output)[1]
 
 
-def wait_until_ended(job):
-    wait_for(lambda: job_field(job, "JobState") in ("COMPLETED", "FAILED", "TIMEOUT"), seconds=900)
-    return job_field(job, "JobState")
+def queued():
+    return run("squeue", "--noheader", "--format=%A", cwd="/").split()
 
 
 def test_the_script_from_the_image_requeues_before_its_limit_and_completes(sif, tmp_path):
@@ -105,8 +57,11 @@ def test_the_script_from_the_image_requeues_before_its_limit_and_completes(sif, 
     job = run(*shlex.split(line), cwd=folder, env=bare).split()[-1]
     assert job_field(job, "Comment") == comment
 
-    wait_for(lambda: job_field(job, "Restarts") != "0" or job_field(job, "JobState") == "FAILED")
-    run("scontrol", "update", f"JobId={job}", "TimeLimit=30", cwd=folder, status=None)
+    wait_for(lambda: job_field(job, "JobState") != "PENDING")
+    with start(HARNESS, "run", "system.yml", "--wait", cwd=folder) as waiting:
+        wait_for(lambda: job_field(job, "Restarts") != "0" or job_field(job, "JobState") == "FAILED")
+        run("scontrol", "update", f"JobId={job}", "TimeLimit=30", cwd=folder, status=None)
+        followed = waiting.communicate()[0]
     state = wait_until_ended(job)
     output = (folder / f"slurm-{job}.out").read_text()
     assert state == "COMPLETED", output
@@ -114,23 +69,153 @@ def test_the_script_from_the_image_requeues_before_its_limit_and_completes(sif, 
     summary = summary_of(result_in(folder))
     assert f"{summary['fom']:.0f} 1/Ms" in output
     assert summary["layout"]["shards"] == [2, 1, 1]
-    assert "alone" not in output, "MPI did not connect the ranks"
+    assert "alone" not in output, "the ranks did not share the generation"
     assert logged(result_in(folder) / "result_0.txt", "container")[0]["image"] == sif.name
     assert not list(tmp_path.rglob("injected"))
     harness("check", "results", cwd=folder)
 
+    assert waiting.returncode == 0, followed
+    assert re.search(rf"(?s)Batch job {job} has been running.*Stopped\..*{summary['fom']:.0f} 1/Ms", followed)
+    assert len(list(folder.glob("slurm-*.out"))) == 1
 
-def test_a_failing_rank_fails_the_batch_job_and_is_named(tmp_path):
-    write_system(tmp_path, {"ranks_per_node": 2, "device": "xpu"}, launcher={"kind": "slurm"})
-    job = re.search(r"Submitted batch job (\d+)", harness("run", "system.yml", cwd=tmp_path))[1]
+
+def test_a_job_is_submitted_once_gets_the_whole_node_and_fails_with_its_rank(tmp_path):
+    prolog = tmp_path / "prolog"
+    prolog.write_text(
+        f"#!/bin/sh\necho $CUDA_VISIBLE_DEVICES $(taskset -cp $PPID | cut -d: -f2) >{tmp_path}/$SLURM_PROCID\n"
+    )
+    prolog.chmod(0o755)
+    launcher = {"kind": "slurm", "sbatch_options": ["--hold"], "options": [f"--task-prolog={prolog}"]}
+    write_system(tmp_path, {"ranks_per_node": 2, "device": "xpu"}, launcher=launcher)
+    assert "#SBATCH --gres=gpu:2" in harness("run", "system.yml", "--dry-run", cwd=tmp_path)
+    assert queued() == []
+
+    # The variable of a job that has long ended is no allocation.
+    first = harness("run", "system.yml", cwd=tmp_path, env={"SLURM_JOB_ID": "9999"})
+    job = submitted(first)
+    assert f"{tmp_path}/slurm-{job}.out" in first
+    assert "launcher.time_limit is not set" in first
+    (tmp_path / "link").symlink_to("results")
+    again = harness("run", "system.yml", "--results", "link", cwd=tmp_path, env={"SQUEUE_STATES": "R"})
+    assert f"Batch job {job} is waiting in the queue (JobHeldUser)" in again
+    harness("run", "system.yml", "--new", cwd=tmp_path, status=2)
+    assert queued() == [job]
+
+    with start(HARNESS, "run", "system.yml", "--wait", cwd=tmp_path) as waiting:
+        next(line for line in waiting.stdout if "waiting in the queue" in line)
+        run("scontrol", "release", job, cwd=tmp_path)
+        followed = waiting.stdout.read()
+    assert waiting.returncode == 3, followed
     assert wait_until_ended(job) == "FAILED"
     assert job_field(job, "ExitCode") == "3:0"
-    assert re.search(
-        r"error: run 0: rank \d .* device xpu was asked for", (tmp_path / f"slurm-{job}.out").read_text()
-    )
+    for output in (followed, (tmp_path / f"slurm-{job}.out").read_text()):
+        assert re.search(r"error: run 0: rank \d .* device xpu was asked for", output)
+    assert "mem=8000M" in job_field(job, "TRES")
+    (gpus, cpus), (_, other_cpus) = ((tmp_path / rank).read_text().split() for rank in "01")
+    assert gpus == "0,1"
+    assert cpus != other_cpus
+
+
+def test_a_job_that_is_cancelled_in_the_queue_is_no_success(tmp_path):
+    write_system(tmp_path, launcher={"kind": "slurm", "sbatch_options": ["--hold"]})
+    with start(HARNESS, "run", "system.yml", "--wait", cwd=tmp_path) as waiting:
+        job = submitted(next(line for line in waiting.stdout if "Submitted" in line))
+        run("scancel", job, cwd=tmp_path)
+        followed = waiting.stdout.read()
+    assert waiting.returncode == 75
+    assert "ended in the state CANCELLED" in followed
+
+
+def test_a_batch_script_of_release_1_0_trains_and_stops_in_order(tmp_path):
+    system = write_system(tmp_path, launcher={"kind": "slurm"})
+    work = result_in(tmp_path) / ".work"
+    work.mkdir(parents=True)
+    (work / "system.yml").write_bytes(system.read_bytes())
+    text = (ROOT / "tests/fixtures/release-1.0/campaign.sbatch").read_text()
+    script = work / "campaign.sbatch"
+    script.write_text(text.replace("@FOLDER@", str(tmp_path)).replace("@PYTHON@", sys.executable))
+    job = submitted(run("sbatch", script, cwd=tmp_path))
+
+    log = result_in(tmp_path) / "result_0.txt"
+    with start(HARNESS, "run", "system.yml", "--wait", cwd=tmp_path) as waiting:
+        wait_for(lambda: logged(log, "run_start") or waiting.poll() is not None)
+        run("scancel", "--batch", "--signal=TERM", job, cwd=tmp_path, status=None)
+        followed = waiting.stdout.read()
+    assert waiting.returncode == 75, followed
+    assert "Nothing more was submitted" in followed
+    assert len(logged(log, "segment_stop")) == 1
 
 
 def test_inside_an_allocation_srun_starts_the_ranks(tmp_path):
     write_system(tmp_path, {"ranks_per_node": 2}, launcher={"kind": "slurm"})
     output = run("salloc", "--ntasks=2", HARNESS, "doctor", "system.yml", cwd=tmp_path, status=None)
     assert "found 2 ranks on 1 node, as asked" in output
+
+
+def test_the_doctor_is_a_batch_job_whose_answer_is_waited_for(tmp_path):
+    write_system(tmp_path, {"ranks_per_node": 2}, launcher={"kind": "slurm"})
+    command = shlex.join([HARNESS, "doctor", "system.yml", "--wait", "--min-storage", "1PB/s"])
+    said = run("sh", "-c", f"{command} --format exclude >answer", cwd=tmp_path, status=1)
+    assert job_field(submitted(said), "JobName") == "fractalbench-doctor"
+    assert (tmp_path / "answer").read_text() == f"{HOST}\n"
+
+
+def test_a_trial_runs_in_the_image_under_pmix(sif, tmp_path):
+    write_system(
+        tmp_path,
+        {"ranks_per_node": 2},
+        launcher={"kind": "slurm", "options": ["--mpi=pmix"]},
+        container={"runtime": "apptainer", "image": str(sif)},
+    )
+    command = shlex.join([HARNESS, "trial", "system.yml", "--steps", "5", "--wait", "--format", "json"])
+    said = run("sh", "-c", f"{command} >answer", cwd=tmp_path)
+    assert wait_until_ended(submitted(said)) == "COMPLETED"
+    trial = json.loads((tmp_path / "answer").read_text())
+    assert 0 < trial["step_time_s"] < trial["epoch_time_s"]
+    assert not (tmp_path / "results").exists()
+
+
+def test_instances_train_side_by_side_in_one_step_in_the_image(sif, tmp_path):
+    write_system(
+        tmp_path,
+        {"ranks_per_node": 2},
+        throughput={"instances": 2},
+        launcher={"kind": "slurm"},
+        container={"runtime": "apptainer", "image": str(sif)},
+    )
+    # Two instances are too few to submit.
+    output = harness("run", "system.yml", "--wait", cwd=tmp_path, status=None)
+    result = result_in(tmp_path).with_name("tiny-throughput")
+    assert (result / "summary.json").exists(), output
+    starts, stops = (
+        [
+            record["time_ms"]
+            for log in result.glob("result_*.txt")
+            for record in records(log)
+            if record["key"] == key
+        ]
+        for key in ("run_start", "run_stop")
+    )
+    assert len(starts) == len(stops) == 2
+    assert max(starts) < min(stops)
+    assert logged(result / "result_1.txt", "number_of_ranks") == [1]
+
+
+def test_the_shell_of_srun_pty_is_no_launch_and_a_step_from_it_is_one(tmp_path):
+    generate = shlex.join([HARNESS, "generate", *SMALL_DATA])
+    step = f"srun --overlap --ntasks=2 {generate} --dataset-dir two </dev/null"
+    # Like an interactive shell, it ends at once in the tasks that have no terminal.
+    (tmp_path / "session").write_text(f"[ -t 0 ] || exit 0\n{generate} --dataset-dir one\n{step}\nexit\n")
+    shell = "srun --ntasks=2 --wait=0 --mpi=pmi2 --pty sh session"
+    output = run("script", "--quiet", "--return", "--command", shell, "/dev/null", cwd=tmp_path)
+    # Two copies that each took themselves for the only one would both report.
+    assert re.findall(r"/(one|two)/scale4\S+ \w+ 10 volumes", output) == ["one", "two"], output
+
+
+@pytest.mark.skipif(not (BIN / "torchrun-hpc").exists(), reason="needs the package hpc-launcher")
+def test_torchrun_hpc_starts_one_training_on_two_shards(tmp_path):
+    launch = (BIN / "torchrun-hpc", "--scheduler", "slurm", "-l", ".", "-N", 1, "-n", 2, "--gpus-per-proc", 0)
+    train = ("train", *SMALL_DATA, "--dc-num-shards", 2, 1, 1, "--target-dice", 0.001, "--run-dir", "run")
+    output = run(*launch, HARNESS, *train, cwd=tmp_path)
+    assert output.count("reached Dice") == 1, output
+    assert logged(tmp_path / "run/log.txt", "number_of_ranks") == [2]
