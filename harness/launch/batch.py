@@ -225,20 +225,3 @@ def wait(job: QueuedJob) -> int:
             time.sleep(0.5)
     console.say(f"No longer waiting. Batch job {job.id} goes on; `scancel {job.id}` ends it.")
     return EXIT_STATUS
-
-
-def write_script(
-    script: Path, site: Site, shape: tuple[int, int], argv: Sequence[str], reads: Sequence[Path] = ()
-) -> None:
-    """Superseded by `BatchJob`."""
-    _WRITTEN[script] = BatchJob(
-        argv[0], Path(argv[1]), argv[2:], script.parent, site, Shape(*shape), reads, True
-    )
-
-
-def submit(script: Path) -> None:
-    """Superseded by `BatchJob`."""
-    _WRITTEN[script].submit()
-
-
-_WRITTEN: dict[Path, BatchJob] = {}

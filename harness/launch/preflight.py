@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fractalbench.harness.launch import container as containers
@@ -60,8 +61,8 @@ def meter_fault(site: Site, command: Sequence[str]) -> str | None:
     inside = containers.is_inside()
     starts_container = site.container is not None and not inside
     if starts_container:
-        site.prepare()
-        command = site.contained(command)
+        # Only what exists can be bound, and nothing is to be made yet.
+        command = replace(site, folders=tuple(filter(os.path.exists, site.folders))).contained(command)
     environment = rank_environment(os.environ, site.environment(), inside)
     try:
         meter.read_watts(command, environment, _CONTAINER_START_S if starts_container else None)

@@ -19,7 +19,6 @@ from fractalbench.harness.launch.container import is_inside
 from fractalbench.harness.launch.launch_file import LaunchFile, SharedLaunchFile
 from fractalbench.harness.launch.launchers import RANK_VARIABLES, rank_variables
 from fractalbench.harness.launch.meter import Meter
-from fractalbench.harness.launch.meter import Power as Power
 from fractalbench.reference.runtime.errors import InputError, describe
 from fractalbench.reference.runtime.failures import Failure
 from fractalbench.reference.runtime.ranks import Rank, identify

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from support import idle_vendor
 from support.product import (
     BIN,
     HARNESS,
@@ -81,9 +82,8 @@ def test_the_script_from_the_image_requeues_before_its_limit_and_completes(sif, 
 
 def test_a_job_is_submitted_once_gets_the_whole_node_and_fails_with_its_rank(tmp_path):
     prolog = tmp_path / "prolog"
-    prolog.write_text(
-        f"#!/bin/sh\necho $CUDA_VISIBLE_DEVICES $(taskset -cp $PPID | cut -d: -f2) >{tmp_path}/$SLURM_PROCID\n"
-    )
+    cpus = "$(taskset -cp $PPID | cut -d: -f2)"
+    prolog.write_text(f"#!/bin/sh\necho $CUDA_VISIBLE_DEVICES {cpus} >{tmp_path}/$SLURM_PROCID\n")
     prolog.chmod(0o755)
     launcher = {"kind": "slurm", "sbatch_options": ["--hold"], "options": [f"--task-prolog={prolog}"]}
     write_system(tmp_path, {"ranks_per_node": 2, "device": "xpu"}, launcher=launcher)
@@ -91,14 +91,15 @@ def test_a_job_is_submitted_once_gets_the_whole_node_and_fails_with_its_rank(tmp
     assert queued() == []
 
     # The variable of a job that has long ended is no allocation.
-    first = harness("run", "system.yml", cwd=tmp_path, env={"SLURM_JOB_ID": "9999"})
+    first = harness("run", "system.yml", "--min-fom", 1, cwd=tmp_path, env={"SLURM_JOB_ID": "9999"})
     job = submitted(first)
     assert f"{tmp_path}/slurm-{job}.out" in first
+    assert "nothing has been judged yet" in first
     assert "launcher.time_limit is not set" in first
     (tmp_path / "link").symlink_to("results")
     again = harness("run", "system.yml", "--results", "link", cwd=tmp_path, env={"SQUEUE_STATES": "R"})
     assert f"Batch job {job} is waiting in the queue (JobHeldUser)" in again
-    harness("run", "system.yml", "--new", cwd=tmp_path, status=2)
+    assert f"scancel {job}" in harness("run", "system.yml", "--new", cwd=tmp_path, status=2)
     assert queued() == [job]
 
     with start(HARNESS, "run", "system.yml", "--wait", cwd=tmp_path) as waiting:
@@ -179,14 +180,15 @@ def test_instances_train_side_by_side_in_one_step_in_the_image(sif, tmp_path):
     write_system(
         tmp_path,
         {"ranks_per_node": 2},
+        division="open",
+        run={"epochs": 1},
         throughput={"instances": 2},
         launcher={"kind": "slurm"},
         container={"runtime": "apptainer", "image": str(sif)},
     )
     # Two instances are too few to submit.
-    output = harness("run", "system.yml", "--wait", cwd=tmp_path, status=None)
+    output = harness("run", "system.yml", "--wait", cwd=tmp_path, status=1)
     result = result_in(tmp_path).with_name("tiny-throughput")
-    assert (result / "summary.json").exists(), output
     starts, stops = (
         [
             record["time_ms"]
@@ -196,9 +198,18 @@ def test_instances_train_side_by_side_in_one_step_in_the_image(sif, tmp_path):
         ]
         for key in ("run_start", "run_stop")
     )
-    assert len(starts) == len(stops) == 2
+    assert len(starts) == len(stops) == 2, output
     assert max(starts) < min(stops)
     assert logged(result / "result_1.txt", "number_of_ranks") == [1]
+
+
+def test_an_instance_that_dies_does_not_end_the_step(tmp_path):
+    vendor = idle_vendor.install(tmp_path, run_0="dies at once", run_1="is slow to get ready")
+    sections = {"throughput": {"instances": 2}, "launcher": {"kind": "slurm"}, "implementation": vendor}
+    write_system(tmp_path, {"ranks_per_node": 2}, **sections)
+    output = harness("run", "system.yml", "--wait", cwd=tmp_path, status=1)
+    assert re.search(r"instance 0: rank 0 on \S+ exited with status 9", output)
+    assert logged(result_in(tmp_path).with_name("tiny-throughput") / "result_1.txt", "run_stop")
 
 
 def test_the_shell_of_srun_pty_is_no_launch_and_a_step_from_it_is_one(tmp_path):
