@@ -14,6 +14,7 @@ from fractalbench.harness.config.launcher import read_command, read_implementati
 from fractalbench.harness.config.settings import AUTO_SHARDS, Given, Places
 from fractalbench.harness.config.study import read_sizes
 from fractalbench.harness.config.system import System, issued_seeds, ranks_per_training
+from fractalbench.harness.results.capacity import ambiguity
 
 _MAX_FOLDER_BYTES = 120
 _SET_BY_STUDY = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
@@ -31,6 +32,12 @@ def _check_names(document: Document) -> None:
             document.refuse(key, f"{name!a} has a character that cannot be seen. Remove it.")
         elif len(name.encode()) > _MAX_FOLDER_BYTES:
             document.refuse(key, "this is too long for the name of a folder. Shorten it.")
+
+
+def _check_capacities(document: Document) -> None:
+    for key in ("host_memory_capacity", "accelerator_memory_capacity"):
+        if doubt := ambiguity(document.values.get("system", {}).get(key, "")):
+            document.refuse(("system", key), doubt)
 
 
 def _check_division(
@@ -122,6 +129,7 @@ def parse_system_file(text: str, name: str) -> SystemFile:
     schema = rules.schema("system")
     document = Document(name, source.parse(text, name), schema)
     _check_names(document)
+    _check_capacities(document)
     top = settings.defaults(schema) | document.values
     machine = settings.defaults(schema["properties"]["system"]) | top.get("system", {})
     given = settings.given_settings(document, ("run",))

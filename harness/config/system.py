@@ -9,10 +9,10 @@ from fractalbench import rules
 from fractalbench.harness.config.faults import Place
 from fractalbench.harness.config.launcher import Implementation
 from fractalbench.harness.config.settings import Places
-from fractalbench.harness.launch.commands import Launcher
 from fractalbench.harness.launch.container import Container, is_inside
+from fractalbench.harness.launch.settings import LauncherSettings
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.results.description import capacity_bytes
+from fractalbench.harness.results.capacity import capacity_bytes
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
@@ -35,7 +35,7 @@ class System:
     """One for each run of a campaign, or for each instance of a throughput measurement."""
     instances: int | None
     """The trainings that share the machine in a throughput measurement; None in an ordinary campaign."""
-    launcher: Launcher
+    launcher: LauncherSettings
     container: Container | None
     stage_dir: Path | None
     implementation: Implementation | None
@@ -114,12 +114,10 @@ class System:
         return ResultFolder.of(results, *names, throughput=self.instances is not None)
 
     def site(self, results: Path | None = None, relay: str | None = None) -> Site:
-        launcher, container = self.launcher, self.container
+        launcher = self.launcher
+        container = self.container
         if container is None or (is_inside() and launcher.kind != "slurm"):
             return Site(launcher, relay=relay)
-        if launcher.kind == "slurm" and not any(word.startswith("--mpi") for word in launcher.options):
-            # The image's MPICH speaks PMI-2, whatever the site's default is.
-            launcher = replace(launcher, options=("--mpi=pmi2", *launcher.options))
         checkpoints = self.places.checkpoint_dir
         folders = [
             self.places.dataset_dir,

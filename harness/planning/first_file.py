@@ -17,6 +17,7 @@ from fractalbench.harness.planning.hardware import Hardware
 from fractalbench.harness.planning.layouts import Candidate
 from fractalbench.harness.planning.remedies import LayoutRequest
 from fractalbench.harness.results import description, files
+from fractalbench.harness.results.capacity import ambiguity, capacity_bytes
 from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference.runtime import machine
 from fractalbench.reference.runtime.errors import InputError
@@ -170,13 +171,16 @@ def first_file(found: Mapping[str, Any]) -> FirstFile:
         warnings.append(
             f"these fields have no place in a system file, and are left out: {', '.join(unknown)}"
         )
+    for key in ("host_memory_capacity", "accelerator_memory_capacity"):
+        if doubt := ambiguity(_text(found, key)):
+            raise InputError(f"{key}: {doubt}")
     accelerators = _count(found, "accelerators_per_node", default=0, limit_of="accelerators_per_node")
     whole = Hardware(
         nodes=_count(found, "number_of_nodes", default=1, limit_of="nodes"),
         ranks_per_node=max(1, accelerators),
         accelerated=accelerators > 0,
-        host_bytes=description.capacity_bytes(_text(found, "host_memory_capacity")),
-        accelerator_bytes=description.capacity_bytes(_text(found, "accelerator_memory_capacity")),
+        host_bytes=capacity_bytes(_text(found, "host_memory_capacity")),
+        accelerator_bytes=capacity_bytes(_text(found, "accelerator_memory_capacity")),
         accelerators_per_node=accelerators or None,
     )
     first = next(_first_jobs(whole), None)

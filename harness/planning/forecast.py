@@ -5,7 +5,7 @@ A message costs a latency, plus its bytes over a bandwidth. docs/planning.md com
 
 import math
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from fractalbench.harness.planning import estimates
 from fractalbench.harness.planning.step_work import AllReduces, RankBlock, StepWork, step_work
@@ -29,10 +29,16 @@ class LinkRate:
 
 
 @dataclass(frozen=True)
-class MachineRates:
+class RankSpeed:
+    """That one rank sustains, over all that it does apart from communicating and waiting for input."""
+
     training_flops_per_s: float
-    """That one rank sustains over whole steps."""
     validation_flops_per_s: float
+
+
+@dataclass(frozen=True)
+class MachineRates:
+    speed: RankSpeed
     network: LinkRate
     """Of a node, whose ranks share it."""
     intra_node: LinkRate
@@ -53,7 +59,7 @@ class StepParts:
 
     @property
     def total_s(self) -> float:
-        return float(sum(astuple(self)))
+        return self.compute_s + self.halo_s + self.norm_s + self.gradients_s + self.input_s
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,7 @@ class _Model:
         samples = math.ceil(global_batch / self.layout.replicas)
         block = RankBlock.worst(self.settings, self.layout)
         work = step_work(self.settings, self.layout, block, samples, self.accelerated, training=training)
-        speed = self.rates.training_flops_per_s if training else self.rates.validation_flops_per_s
+        speed = self.rates.speed.training_flops_per_s if training else self.rates.speed.validation_flops_per_s
         busy = (work.flops / speed, self._halos(work, speed), self._norms(work), self._gradients(work, speed))
         reading_s = global_batch * estimates.volume_bytes(self.settings) / self.rates.storage_bytes_per_s
         return StepParts(*busy, input_s=max(0.0, reading_s - sum(busy)) if self._reads_ahead else reading_s)

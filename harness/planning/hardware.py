@@ -5,8 +5,8 @@ from typing import Self
 
 from fractalbench.harness.config.system import System
 from fractalbench.harness.planning import estimates
-from fractalbench.harness.planning.forecast import LinkRate, MachineRates
-from fractalbench.harness.results.description import capacity_bytes
+from fractalbench.harness.planning.forecast import LinkRate, MachineRates, RankSpeed
+from fractalbench.harness.results.capacity import capacity_bytes
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
 
@@ -77,6 +77,8 @@ class Hardware:
         """Round figures of today's clusters. They only rank layouts, and no time is shown from them."""
         if self.accelerated:
             network = LinkRate(25e9 * self.ranks_per_node, latency_s=10e-6)
-            return MachineRates(300e12, 300e12, network, intra_node=LinkRate(100e9, latency_s=5e-6))
+            return MachineRates(
+                RankSpeed(300e12, 300e12), network, intra_node=LinkRate(100e9, latency_s=5e-6)
+            )
         network = LinkRate(3e9, latency_s=100e-6)
-        return MachineRates(50e9, 50e9, network, intra_node=LinkRate(2e9, latency_s=50e-6))
+        return MachineRates(RankSpeed(50e9, 50e9), network, intra_node=LinkRate(2e9, latency_s=50e-6))

@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,12 +12,14 @@ from fractalbench import rules
 from fractalbench.harness.config.faults import Fault
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System
+from fractalbench.harness.launch import preflight
 from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
 from fractalbench.harness.planning import estimates, remedies, rows
 from fractalbench.harness.planning.hardware import Hardware, declared_acceleration
-from fractalbench.harness.results.description import capacity_bytes
+from fractalbench.harness.results.capacity import capacity_bytes
 from fractalbench.harness.terminal.text import size
 from fractalbench.reference.layout import Layout
+from fractalbench.reference.runtime import limits
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 from fractalbench.reference.training import storage
@@ -47,10 +48,8 @@ def _has_accelerator() -> bool:
 
 
 def own_memory() -> int:
-    total: int = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
+    """What this process may use, which a cgroup may hold below what the machine has."""
+    return limits.memory_limit()
 
 
 def _nearest_existing(path: Path) -> Path:
@@ -148,6 +147,13 @@ def missing_software(system: System) -> Iterator[Fault]:
         yield Fault(system.place("container"), lack)
 
 
+def lacks_for_one_rank(system: System, local: System) -> Iterator[Fault]:
+    """To run a single rank of `system` on this machine, with the launcher of `local`."""
+    hardware = replace(Hardware.of(system), accelerated=_acceleration(local) is not False)
+    yield from _local_lacks(local, hardware.memory(system.settings))
+    yield from missing_software(local)
+
+
 def _lacks_here(system: System, need: estimates.Memory, results: Path) -> Iterator[Fault]:
     if system.launcher.kind == "local":
         yield from _local_lacks(system, need)
@@ -157,6 +163,17 @@ def _lacks_here(system: System, need: estimates.Memory, results: Path) -> Iterat
     if lack := lack_of_disk(needs):
         yield Fault(system.place("dataset_dir"), lack)
     yield from missing_software(system)
+
+
+def _judge_meter(system: System, is_binding: bool) -> Iterator[Remark]:
+    """A login node may well lack the meter that the compute nodes have."""
+    if not system.power_command or any(missing_software(system)):
+        return
+    if failure := preflight.meter_fault(system.site(), system.power_command):
+        if is_binding and system.launcher.kind == "local":
+            yield Fault(system.place("power"), failure)
+        else:
+            yield f"on this machine, {failure} `harness doctor` tries it on every node"
 
 
 def _faults_anywhere(system: System, accelerated: bool | None) -> Iterator[Fault]:
@@ -171,6 +188,7 @@ def _faults_anywhere(system: System, accelerated: bool | None) -> Iterator[Fault
 
 def _warnings(system: System) -> Iterator[str]:
     yield from system.notes
+    yield from preflight.site_warnings(system.site(), system.nodes, system.description)
     if system.instances and system.instances < rules.RUNS:
         yield f"with fewer than {rules.RUNS} instances, the result will not be fit to submit"
     elements = estimates.largest_tensor(system.settings, system.layout)
@@ -179,11 +197,8 @@ def _warnings(system: System) -> Iterator[str]:
             f"a rank's largest tensor has {elements:,} elements. From 2^31 on, GPU kernels with 32-bit "
             "indices fail or give way to much slower ones. Use more shards, or a smaller local_batch_size"
         )
-    if not storage.can_evict(_nearest_existing(system.training_data)):
-        yield (
-            f"{system.training_data.parent} cannot be evicted from memory here (a RAM disk, or not Linux), "
-            "so the result will not be fit to submit"
-        )
+    data = replace(system.places.data(system.settings), path=system.training_data)
+    yield from storage.storage_warnings(_nearest_existing(system.training_data), data)
 
 
 def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
@@ -196,6 +211,7 @@ def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:
         *_warnings(system),
         *_judge_declared_memory(system, need, is_certain=accelerated is not None),
         *(lack if is_binding else lack.message for lack in _lacks_here(system, need, results)),
+        *_judge_meter(system, is_binding),
         *_faults_anywhere(system, accelerated),
     ]
     return Plan(

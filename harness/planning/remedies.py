@@ -89,7 +89,8 @@ def _layouts_at(request: LayoutRequest, count: int) -> list[Candidate]:
     for local_batch in dict.fromkeys((request.local_batch, None)):
         search = (request.settings, request.hardware, request.reference_batch, local_batch)
         if first := layouts.nearest_batch(*search):
-            return [first, *(other for other in layouts.best(*search, count) if other != first)][:count]
+            others = layouts.best(*search, count) if count > 1 else []
+            return [first, *(other for other in others if other != first)][:count]
     return []
 
 

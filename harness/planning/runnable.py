@@ -90,16 +90,20 @@ def _laid_out(document: Document, system: System, smallest: System | None) -> Sy
     return system
 
 
-def read_systems(path: Path) -> list[System]:
-    """One, or the points of a study from the smallest to the largest."""
-    return parse_systems(source.read_text(path), str(path))
+def read_systems(path: Path, *, any_layout: bool = False) -> list[System]:
+    """One, or the points of a study from the smallest to the largest.
+
+    With `any_layout`, the file is read as if its `dc_num_shards` were `auto`.
+    """
+    return parse_systems(source.read_text(path), str(path), any_layout=any_layout)
 
 
-def parse_systems(text: str, name: str) -> list[System]:
+def parse_systems(text: str, name: str, *, any_layout: bool = False) -> list[System]:
     """Raises one InputError with all the faults of the file."""
     file = parse_system_file(text, name)
     systems: list[System] = []
-    for system in file.systems:
+    for written in file.systems:
+        system = replace(written, has_auto_shards=True) if any_layout else written
         systems.append(_laid_out(file.document, system, systems[0] if systems else None))
     if file.document.faults:
         raise refusal(file.document.faults)

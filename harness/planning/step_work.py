@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from fractalbench.harness.planning import estimates
-from fractalbench.reference.layout import Layout
+from fractalbench.reference.layout import BUCKET_BYTES, Layout
 from fractalbench.reference.settings import Settings
-
-BUCKET_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,116 @@
+"""A trial, as text for a terminal."""
+
+import math
+from collections.abc import Iterator
+
+from fractalbench.harness.planning.layouts import BATCH_REMARK
+from fractalbench.harness.planning.rows import (
+    Row,
+    layout_in_words,
+    parts_in_words,
+    shape_in_words,
+    time_in_words,
+)
+from fractalbench.harness.results.values import PeakMemory
+from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.text import counted, metric, size
+from fractalbench.harness.trial.record import LayoutTrial, Trial
+from fractalbench.harness.trial.timing import Timing
+
+_COLUMNS = ("dc_num_shards", "replicas", "local batch", "global batch", "step", "epoch", "peak memory")
+
+
+def _step_in_words(timing: Timing) -> str:
+    words = f"{time_in_words(timing.step_time_s)}, the median of {timing.steps}"
+    if timing.step_quantiles_s is None or timing.steps == 1:
+        return words
+    least, lower, _, upper, most = map(time_in_words, timing.step_quantiles_s)
+    return f"{words}; half took {lower} to {upper}, and all {least} to {most}"
+
+
+def _memory_in_words(peak: PeakMemory) -> str:
+    on_device = (
+        f"{size(peak.accelerator_bytes)} of tensors on its accelerator and " if peak.accelerator_bytes else ""
+    )
+    return f"{on_device}{size(peak.host_bytes)} on the host, for the largest rank"
+
+
+def _rows(tried: LayoutTrial, timing: Timing, is_one_rank: bool) -> Iterator[Row]:
+    system = tried.system
+    yield "trial", f"{system.problem.name} on {shape_in_words(system)}, {timing.device}, {timing.precision}"
+    yield "layout", f"{layout_in_words(system)}, global batch {system.global_batch}"
+    if is_one_rank:
+        yield "one rank", "ran alone on made-up data, so no time below holds communication or reading"
+    yield "step", _step_in_words(timing)
+    if timing.step_parts_s:
+        yield "time goes to", parts_in_words(timing.step_parts_s)
+    yield "arithmetic", f"{metric(timing.speed.training_flops_per_s, 'FLOP/s')} for a rank, while it computes"
+    if timing.slowest_rank and system.ranks > 1:
+        slowest = timing.slowest_rank
+        yield "slowest rank", f"{slowest.rank} on {slowest.host}, {slowest.excess:.0%} above the median"
+    if timing.peak_memory:
+        yield "peak memory", _memory_in_words(timing.peak_memory)
+    steps = counted(math.ceil(system.settings.training_volumes / system.global_batch), "step")
+    validation = time_in_words(timing.validation_time_s)
+    yield "epoch time", f"{time_in_words(timing.epoch_time_s)}: {steps}, and {validation} of validation"
+
+
+def _table_row(tried: LayoutTrial) -> list[str]:
+    system = tried.system
+    layout = [
+        tried.name,
+        *map(str, (system.layout.replicas, system.settings.local_batch_size, system.global_batch)),
+    ]
+    if tried.timing is None:
+        return [*layout, "", "", "out of memory" if tried.out_of_memory else "failed"]
+    peak = tried.timing.peak_memory
+    memory = size(peak.accelerator_bytes or peak.host_bytes) if peak else ""
+    return [
+        *layout,
+        time_in_words(tried.timing.step_time_s),
+        time_in_words(tried.timing.epoch_time_s),
+        memory,
+    ]
+
+
+def _say_lines(title: str, tried: LayoutTrial) -> None:
+    console.say(f"\n{title}, for system.yml:")
+    console.say(
+        f"run:\n  dc_num_shards: {tried.name}\n  local_batch_size: {tried.system.settings.local_batch_size}"
+    )
+
+
+def _say_choice(trial: Trial) -> None:
+    _say_lines("The fastest", trial.best)
+    timed = [one for one in trial.ranked if one.timing]
+    if len({one.system.global_batch for one in timed}) > 1:
+        reference = trial.best.system.problem.global_batch
+        nearest = min(timed, key=lambda one: abs(math.log(one.system.global_batch / reference)))
+        if nearest is not trial.best:
+            _say_lines(f"The fastest at a global batch of {nearest.system.global_batch}", nearest)
+        console.say(f"\n{BATCH_REMARK}")
+
+
+def say_trial(trial: Trial, *, as_ranking: bool) -> None:
+    timing = trial.best.timing
+    console.say()
+    if as_ranking:
+        console.say_table(_COLUMNS, map(_table_row, trial.ranked))
+        console.say()
+    if timing is None:
+        return
+    console.say_rows(_rows(trial.best, timing, trial.is_one_rank))
+    if trial.max_epoch_time_s is not None:
+        verdict = "passed" if trial.passes_gate else "FAILED"
+        difference = timing.epoch_time_s / trial.max_epoch_time_s - 1
+        comparison = (
+            f"{timing.epoch_time_s:.4g} s against at most {trial.max_epoch_time_s:g} s ({difference:+.1%})"
+        )
+        console.say_rows([("gate", f"{verdict}: an epoch takes {comparison}")])
+    console.say_rows(("FAULT", fault) for fault in trial.faults())
+    if timing.cache_clear is False:
+        console.warn(
+            "the data could not be evicted from memory, so reading may have been quicker than it is cold"
+        )
+    if as_ranking:
+        _say_choice(trial)

@@ -1,0 +1,88 @@
+"""Epochs foretold by `harness trial` and `harness project`, beside those of real runs.
+
+The rows of docs/planning.md. It takes about six minutes, and its two hosts need root.
+"""
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+from fractalbench.harness.results.log import read_log
+from fractalbench.harness.results.run import read_run
+from fractalbench.harness.scoring.epoch_times import epoch_times
+from support import hosts, product
+
+ROUNDS = 2
+STEPS = {"tiny": 42, "small": 28}
+DELAY_MS = 2
+LAYOUTS = {"replicas": [1, 1, 1], "shards": [2, 1, 1]}
+# Each host gets one of this machine's cores.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+
+
+def _row(what, foretold, measured):
+    error = statistics.fmean(foretold) / statistics.fmean(measured) - 1
+    cells = (", ".join(f"{seconds:.2f}" for seconds in times) + " s" for times in (foretold, measured))
+    print(f"| {what} | {' | '.join(cells)} | {error:+.0%} |", flush=True)
+
+
+def _json_of(folder, *words):
+    """A doctor that finds a fault still gives its rates."""
+    command = 'exec "$@" --format json 2>progress.txt'
+    return json.loads(product.run("sh", "-c", command, "sh", product.HARNESS, *words, cwd=folder, status=None))
+
+
+def _real_epoch(folder, problem, *flags, launch=(), env=None):
+    """The first epoch of an ordinary run, by its log."""
+    run_dir = folder / f"run-{len(list(folder.glob('run-*')))}"
+    command = ("train", "--problem", problem, "--epochs", 1, "--checkpoint-interval", -1, "--run-dir", run_dir)
+    output = product.run(*launch, product.HARNESS, *command, *flags, cwd=folder, env=env, status=None)
+    times = epoch_times(read_run(read_log(run_dir / "log.txt", run_dir)))
+    assert times, output
+    return times.first_s
+
+
+def trials(folder):
+    for problem, steps in STEPS.items():
+        product.write_system(folder, problem=problem)
+        foretold = []
+        measured = []
+        for _ in range(ROUNDS):
+            foretold.append(_json_of(folder, "trial", "system.yml", "--steps", steps)["epoch_time_s"])
+            measured.append(_real_epoch(folder, problem))
+        _row(f"{problem}, a trial of {steps} steps", foretold, measured)
+
+
+def two_hosts(folder, name, links):
+    with hosts.Hosts(2, links) as pair:
+        launcher = pair.launcher | {"env": ONE_THREAD}
+        product.write_system(folder, {"nodes": 2}, launcher=launcher)
+        doctor = _json_of(folder, "doctor", "system.yml")
+        (folder / "doctor.json").write_text(json.dumps(doctor))
+        rates = doctor["rates"]
+        link = f"{name} link ({rates['network_bytes_per_s'] / 1e6:.0f} MB/s, {rates['latency_s'] * 1e3:.2f} ms)"
+        for layout, shards in LAYOUTS.items():
+            product.write_system(folder, {"nodes": 2}, launcher=launcher, run={"dc_num_shards": shards})
+            _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--save", "rank.json")
+            projected = _json_of(folder, "project", "system.yml", "--from", "rank.json", "--from", "doctor.json")
+            flags = ("--dc-num-shards", *shards)
+            measured = _real_epoch(folder, "tiny", *flags, launch=pair.launch_command(2), env=ONE_THREAD)
+            _row(f"tiny as two {layout}, {link}", [projected["epoch_time_s"]], [measured])
+
+
+def main(folder, parts=("trials", "fast", "delayed")):
+    print("| an epoch of | foretold | measured | error |\n|---|---|---|---|")
+    if "trials" in parts:
+        trials(folder)
+    if not hosts.AVAILABLE:
+        print(f"The rows for two hosts are left out: making them {hosts.NEEDS}.")
+        return
+    if "fast" in parts:
+        two_hosts(folder, "fast", {})
+    if "delayed" in parts:
+        two_hosts(folder, "delayed", {1: hosts.Link(delay_ms=DELAY_MS)})
+
+
+if __name__ == "__main__":
+    main(Path.cwd(), sys.argv[1:])
