@@ -1,7 +1,6 @@
 # Needs only Python 3.11 or newer. Everything else goes into .venv, at the versions of constraints.txt.
 PYTHON ?= python3
 SYSTEM ?= system.yml
-MINUTES ?= 10
 # The package index of another PyTorch build, such as the small one for CPUs, from PyTorch's installation page.
 TORCH_INDEX ?=
 BIN := .venv/bin
@@ -24,8 +23,7 @@ benchmark: .venv/.benchmark
 	cd tests && ../$(BIN)/python -m benchmarks $(ARGS)
 
 gpu: .venv/.test
-	$(BIN)/python -m pytest -m gpu
-	cd tests && MINUTES=$(MINUTES) ../$(BIN)/python -m benchmarks gpu
+	cd tests && ../$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 # Adds the digest of the reference as it now is. Earlier entries stay, since results rest on them.
 digest: .venv/.runtime
