@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.campaign.campaign import Campaign
 from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import Verdict, check_result
 from fractalbench.harness.compliance.formats import finding_text
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
-from fractalbench.harness.launch.site import Site
-from fractalbench.harness.launch.supervisor import launch
 from fractalbench.harness.report import pages, plots, tables
 from fractalbench.harness.report.figures import draw_run_safely, save
 from fractalbench.harness.report.studies import find_studies
@@ -29,7 +26,6 @@ from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import figure
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import describe
-from fractalbench.reference.runtime.stop import StopRequest
 
 
 def _shared_description(folder: ResultFolder) -> dict[str, Any]:
@@ -59,18 +55,6 @@ def require_own_description(system: System, folder: ResultFolder) -> None:
 def save_prediction(measured: Mapping[str, Any], folder: ResultFolder) -> None:
     """From the outcome of a `predict` job."""
     save(plots.prediction(measured), folder.prediction)
-
-
-def draw_prediction(campaign: Campaign, site: Site, stop: StopRequest) -> None:
-    """No picture is worth a result, so any failure is only a warning."""
-    try:
-        if task := campaign.prediction_task():
-            with console.following(task.title) as listener:
-                outcome = launch(task, site, listener, stop)
-            if outcome.status == "success":
-                save_prediction(outcome.measured, campaign.folder)
-    except Exception as error:
-        console.warn(f"the prediction was not drawn: {describe(error)}")
 
 
 def publish_description(system: System, folder: ResultFolder, stated: RunValues) -> None:
@@ -132,11 +116,6 @@ def close_result(system: System, folder: ResultFolder, acceptance: Acceptance) -
         rows.append(("FOM", _fom(summary)))
     console.say_rows(rows)
     return verdict
-
-
-def close(campaign: Campaign, acceptance: Acceptance) -> Verdict:
-    campaign.publish_inputs()
-    return close_result(campaign.system, campaign.folder, acceptance)
 
 
 def close_study(verdicts: Sequence[Verdict], results: Path) -> None:

@@ -69,9 +69,6 @@ class Acceptance:
             return "a throughput result has no FOM, and is judged by --baseline or --max-epoch-time"
         return workload.unequal_epochs(baseline) if self.equal_epochs else None
 
-    def mismatch(self, problem: str, division: str) -> str | None:
-        return Workload(problem, division, 0).mismatch(Workload.of(self.baseline)) if self.baseline else None
-
     def require_comparable(self, system: System) -> None:
         """Before any training, so that no allocation is spent on a result that cannot be judged."""
         workload = Workload(system.problem.name, system.division, system.global_batch, bool(system.instances))

@@ -1,7 +1,6 @@
 """Pictures of the data, drawn from the sparse form, so that any size fits in memory."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from fractalbench.harness.planning import estimates, plan
-from fractalbench.harness.terminal.text import size
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import fractals, kernels, sparse, volumes
 from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume
-from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 
 _GALLERY_EDGE = 512
@@ -129,36 +125,6 @@ def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels
             seen.append(labels.ravel())
     _legend(figure, np.concatenate(seen), colours)
     return figure
-
-
-def predict(settings: Settings, volume: SparseVolume, colours: Image, weights_file: Path) -> Labels:
-    import torch  # Slow to import, and only needed here.
-
-    from fractalbench.reference.model import weights
-
-    # The skip connection, its concatenation and a block's tensors, at the first level.
-    needed = 7 * 4 * settings.unet_base_width * settings.edge**3 + 8 * estimates.parameters(settings)
-    if needed > plan.own_memory():
-        raise InputError(
-            f"the prediction needs {size(needed)} of memory. Leave out --run-dir, or use a larger node."
-        )
-    model = weights.initial_model(settings)
-    weights.load_weights(model, weights_file)
-    image, mask = np.empty((*(volume.edge,) * 3, 3), np.float32), np.empty((volume.edge,) * 3, np.uint8)
-    volume.paint((range(volume.edge),) * 3, colours, image, mask)
-    with torch.no_grad():
-        labels: Labels = model(torch.from_numpy(image).movedim(-1, 0)[None])[0].argmax(0).byte().numpy()
-    return labels
-
-
-def draw(settings: Settings, number: int | None, weights: Path | None) -> Iterator[tuple[str, Figure]]:
-    recipe, colours = volumes.Recipe.of(settings.data), sparse.colours(volumes.palette(settings))
-    number = volumes.split(settings)[1][0] if number is None else number
-    volume = recipe.make(number)
-    prediction = predict(settings, volume, colours, weights) if weights else None
-    yield "categories", gallery(recipe, colours)
-    yield "volume", volume_in_3d(volume, number, colours)
-    yield "slices", slices(volume, number, colours, prediction)
 
 
 def figures(settings: Settings, number: int, prediction: Labels | None) -> Iterator[tuple[str, Figure]]:

@@ -214,21 +214,3 @@ def _rank_facts(summary: Summary) -> Iterator[tuple[str, str]]:
 def facts(summary: Summary, epochs: float | None = None) -> list[tuple[str, str]]:
     """What stands beside a FOM. The FOM at equal epochs is at `epochs`, or else at the result's own."""
     return [*_time_facts(summary, epochs), *_rank_facts(summary)] if summary.score else []
-
-
-STUDY = (
-    "ranks",
-    FOM_COLUMN,
-    "efficiency",
-    "step (ms)",
-    "step efficiency",
-    "epoch (s)",
-    "epoch efficiency",
-    "epochs",
-    "shards",
-    "batch",
-)
-
-
-def study_rows(study: Study) -> list[list[str]]:
-    return study_table(study).rows

@@ -171,7 +171,7 @@ class SlowestRank:
 
 
 @dataclass(frozen=True)
-class Summary(dict[str, Any]):
+class Summary:
     """rules/schemas/summary.schema.json describes each field."""
 
     campaign: str
@@ -197,9 +197,6 @@ class Summary(dict[str, Any]):
     slowest_rank: SlowestRank | None
     unfit_to_submit: tuple[str, ...]
     runs: tuple[RunSummary, ...]
-
-    def __post_init__(self) -> None:
-        self.update(self.as_json())
 
     @property
     def scored(self) -> Score:

@@ -10,7 +10,7 @@ from fractalbench.harness.commands.gate_flags import gate_argv, read_gates
 from fractalbench.harness.compliance.acceptance import Acceptance
 from support import timings
 from support.forgery import variant
-from support.product import summary_of
+from support.product import summary_of, write_system
 from support.timings import H100
 
 
@@ -135,6 +135,13 @@ def test_time_that_a_gate_on_the_epoch_cannot_see_is_remarked_on():
 def test_what_cannot_be_judged_at_equal_epochs_is_refused_with_the_reason(changes, reason):
     passed, said = judged(timings.summary([4] * 5, **changes), baseline=timings.published(), equal_epochs=4)
     assert (passed, reason in said) == (False, True), said
+
+
+def test_a_campaign_that_could_not_be_judged_is_not_started(here, result, tmp_path):
+    write_system(tmp_path / "next", run={"local_batch_size": 8})
+    words = ("run", "next/system.yml", "--results", "next/results", "--baseline", result, "--dry-run")
+    assert "global batches of 4 and 8" in here(*words, "--equal-epochs", status=2)
+    here(*words)
 
 
 def test_the_figures_of_each_gate_are_in_json_and_junit(here):
