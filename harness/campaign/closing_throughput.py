@@ -9,7 +9,6 @@ from fractalbench.harness.report import throughput, throughput_page
 from fractalbench.harness.results import description
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.harness.results.run import Run
-from fractalbench.harness.results.throughput import status_of
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import atomic
@@ -17,7 +16,7 @@ from fractalbench.reference.runtime.errors import describe
 
 
 def _first_whole_run(verdict: Verdict) -> Run:
-    return next(run for run in verdict.runs if status_of(run) != "dead")
+    return next(run for run in verdict.runs if run.has_ended)
 
 
 def _publish(system: System, folder: ResultFolder) -> None:

@@ -92,14 +92,14 @@ def instances_ran_together(runs: Sequence[Run], folder: Path) -> Iterator[Findin
     if not started:
         return
     first = min(started, key=lambda run: run.timeline.segments[0].start.time_ms)
-    stops = {run.path.name: Course.of(run).stop_ms for run in _succeeded(runs)}
-    first_done = min(stops, key=stops.__getitem__, default=None)
+    reached = {run.path.name: Course.of(run).trained_ms for run in _succeeded(runs)}
+    first_done = min(reached, key=reached.__getitem__, default=None)
     for run in started:
         segments = run.timeline.segments
         start = segments[0].start
         late_s = (start.time_ms - first.timeline.segments[0].start.time_ms) / 1000
-        if first_done and start.time_ms >= stops[first_done]:
-            message = f"this instance starts after {first_done} has stopped, so they did not overlap"
+        if first_done and start.time_ms >= reached[first_done]:
+            message = f"this instance starts after {first_done} reached the target, so they did not overlap"
             yield run.finding("THROUGHPUT-2", start, message)
         elif late_s > START_TOGETHER_S:
             message = f"this instance starts {late_s:g} s after {first.path.name}"

@@ -7,7 +7,7 @@ from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.hostlist import exclude_option, hostlist
 from fractalbench.harness.terminal.text import counted, figure, one_line
 
-INSTANCES = ("instance", "hosts", "epoch (s)", "on the median", "epochs", "time (s)", "counts")
+INSTANCES = ("instance", "hosts", "epoch (s)", "against the median", "epochs", "time (s)", "counts")
 _SHOWN_IN_TERMINAL = 10
 _MOST_HOST_CHARACTERS = 60
 
@@ -52,8 +52,10 @@ def instance_rows(summary: ThroughputSummary, runs: Iterable[InstanceSummary]) -
 
 
 def ranking(summary: ThroughputSummary) -> list[InstanceSummary]:
-    """Slowest first, after those that have no epoch time because they died."""
-    return [*(run for run in summary.runs if run.epoch_time_s is None), *summary.slowest_first]
+    """Slowest first. Those without an epoch time, which died, follow the slow ones so that they are seen."""
+    timed = summary.slowest_first
+    slow = len(summary.slow_instances)
+    return [*timed[:slow], *(run for run in summary.runs if run.epoch_time_s is None), *timed[slow:]]
 
 
 def slow_hosts_option(summary: ThroughputSummary) -> str:
@@ -88,8 +90,8 @@ def facts(summary: ThroughputSummary) -> list[tuple[str, str]]:
     if summary.epoch_time_s:
         rows.append(("epoch time", f"{figure(summary.epoch_time_s)} s in the median instance"))
     if summary.epochs_per_hour is not None:
-        span = f"over the {optional_figure(summary.all_running_s)} s in which all ran"
-        rows.append(("speed", f"{figure(summary.epochs_per_hour)} epochs an hour, {span}"))
+        span = f"while all ran ({summary.all_running_s:,.1f} s)"
+        rows.append(("speed", f"{figure(summary.epochs_per_hour)} epochs an hour {span}"))
     return rows
 
 

@@ -25,7 +25,7 @@ class WholeMachine:
 
 def status_of(run: Run) -> InstanceStatus:
     """An instance is dead if its log never came to an end."""
-    if not run.is_complete or not run.timeline.stop or run.timeline.seconds <= 0:
+    if not run.has_ended:
         return "dead"
     return "success" if run.succeeded else "failed"
 
@@ -63,11 +63,13 @@ class Course:
         assert run.timeline.stop
         start = run.timeline.segments[0].start.time_ms
         stop = max(start, run.timeline.stop.time_ms)
-        ends = sorted(min(max(start, record.time_ms), stop) for record in run.timeline.validated)
-        if ends and run.succeeded:
-            # What follows the last validation is on the clock too.
-            ends[-1] = stop
+        ends = sorted(min(max(start, record.time_ms), stop) for record in run.timeline.epoch_ends)
         return cls(start, tuple(ends), stop)
+
+    @property
+    def trained_ms(self) -> float:
+        """When its last epoch ended. What follows, such as a checkpoint, would make a lucky seed look slow."""
+        return self.epoch_ends_ms[-1] if self.epoch_ends_ms else self.stop_ms
 
     def epochs_at(self, time_ms: float) -> float:
         """The epochs done by then. One that is under way counts in proportion to its time."""

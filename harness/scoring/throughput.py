@@ -138,7 +138,7 @@ class FullLoad:
     @classmethod
     def of(cls, ended: Sequence[Course], succeeded: Sequence[Course]) -> Self | None:
         begin_ms = max(course.start_ms for course in ended)
-        end_ms = min(course.stop_ms for course in succeeded or ended)
+        end_ms = min(course.trained_ms for course in succeeded or ended)
         return cls(begin_ms, end_ms) if begin_ms < end_ms else None
 
     @property
@@ -150,10 +150,10 @@ class FullLoad:
 
     def epoch_time_s(self, course: Course) -> float | None:
         epochs = self.epochs_of(course)
-        if not epochs:
+        if epochs <= 0:
             return None
         # An instance that failed may have finished its last epoch before the span ended.
-        return (min(self.end_ms, course.epoch_ends_ms[-1]) - self.begin_ms) / 1000 / epochs
+        return (min(self.end_ms, course.trained_ms) - self.begin_ms) / 1000 / epochs
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ def summarise_throughput(
 ) -> ThroughputSummary | None:
     """`unfit` are the storage rules that the runs break. None if no instance came to an end."""
     by_number = {run.values["run"]: run for run in runs if "run" in run.values}
-    ended = {number: run for number, run in by_number.items() if throughput.status_of(run) != "dead"}
+    ended = {number: run for number, run in by_number.items() if run.has_ended}
     stated = next((run.stated for run in ended.values()), None)
     if stated is None or stated.throughput is None:
         return None
