@@ -1,0 +1,84 @@
+"""Throughput results in `report`, `compare` and the gates, through the commands."""
+
+import csv
+import html
+import json
+import re
+import shutil
+
+import pytest
+
+from support.instances import SOURCE, throughput_result
+from support.product import summary_of
+
+
+def open_text(page):
+    """What a reader sees without opening anything."""
+    return html.unescape(re.sub(r"<style.*?</style>|<details>.*?</details>|<[^>]*>", " ", page, flags=re.S))
+
+
+@pytest.fixture
+def two(tmp_path):
+    """A machine, and the same with one slow node of five."""
+    healthy = throughput_result(tmp_path / "all", 10, 2, system="healthy")
+    return healthy, throughput_result(tmp_path / "all", 10, 2, "sick", lambda n: 2 if n in (6, 7) else 1)
+
+
+def test_throughput_results_are_ranked_apart_beside_an_ordinary_one(two, tmp_path, here):
+    submitter = tmp_path / "all/fractalbench"
+    shutil.copytree(SOURCE, submitter / "results/one-h100/medium")
+    shutil.copy(SOURCE.parents[2] / "systems/one-h100.json", submitter / "systems")
+    printed = here("report", "all")
+    assert (
+        printed.index("medium, closed")
+        < printed.index("one-h100")
+        < printed.index("medium throughput, closed")
+    )
+
+    with open(tmp_path / "report/throughput.csv", encoding="utf-8-sig", newline="") as file:
+        rows = [(row["place"], row["system"], float(row["models_per_hour"])) for row in csv.DictReader(file)]
+    scores = [summary_of(result)["models_per_hour"] for result in two]
+    assert rows == [("1", "healthy", scores[0]), ("2", "sick", scores[1])]
+    assert "sick" not in (tmp_path / "report/leaderboard.csv").read_text()
+
+
+def test_the_page_names_slow_hosts_and_does_not_grow_with_the_instances(tmp_path, here):
+    throughput_result(tmp_path / "all", 60, 4, pace=lambda number: {41: 1.3, 9: 1.5}.get(number, 1))
+    here("report", "all")
+    (path,) = (tmp_path / "report/pages").glob("*.html")
+    page = path.read_text()
+    numbers = [int(number) for number in re.findall(r"<tr><td>(\d+)</td>", page)]
+    assert (numbers[:2], sorted(numbers)) == ([9, 41], list(range(60)))
+    seen = open_text(page)
+    assert "--exclude='node[0002,0010]'" in seen
+    assert (seen.count("SLOW"), len(re.findall(r"node\d{4}", seen))) == (2, 20)
+
+
+def test_a_hosts_name_stays_text_on_the_page(tmp_path, here):
+    result = throughput_result(tmp_path / "all", 5, pace=lambda number: 2 if number == 3 else 1)
+    for path in (result / "result_3.txt", result / "summary.json"):
+        path.write_text(path.read_text().replace("node0003", "<script>$(x)"))
+    here("report", "all")
+    (path,) = (tmp_path / "report/pages").glob("*.html")
+    assert "<script>" not in path.read_text()
+    assert "--exclude='<script>$(x)'" in open_text(path.read_text())
+
+
+def test_the_gates_judge_epochs_an_hour_and_every_instances_epoch_time(two, here):
+    healthy, sick = two
+    # Two of ten instances at half speed cost a tenth.
+    assert "10.0% below" in here("check", sick, "--baseline", healthy, status=1)
+    assert "-10.0%" in here("check", sick, "--baseline", healthy, "--tolerance", "11%")
+    here("check", healthy, "--max-epoch-time", "8.2")
+    assert "ran on node0003" in here("check", sick, "--max-epoch-time", "8.2", status=1)
+    assert "no FOM" in here("check", healthy, "--min-fom", "1", status=1)
+    here("check", healthy, "--baseline", SOURCE, status=1)
+    (checked,) = json.loads(here("check", healthy, "--format", "json"))["checked"]
+    assert (checked["summary"], checked["throughput"]) == (None, summary_of(healthy))
+
+
+def test_compare_shows_the_change_in_speed_and_refuses_a_mix_of_kinds(two, here):
+    lines = here("compare", *two).splitlines()
+    assert "(-10.0%)" in next(line for line in lines if line.startswith("epochs an hour"))
+    assert next(line for line in lines if line.startswith("slow hosts")).split()[2:] == ["none", "node0003"]
+    assert "throughput" in here("compare", two[0], SOURCE, status=2)
