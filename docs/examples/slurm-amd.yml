@@ -24,8 +24,13 @@ launcher:
   wrapper: [numactl, --localalloc]
   env:
     NCCL_SOCKET_IFNAME: hsn0
+    LD_LIBRARY_PATH: /opt/aws-ofi-rccl/lib:/opt/cray/libfabric/default/lib64:/opt/host
 container:
   runtime: apptainer
   image: fractalbench-rocm.sif
-  # The site's libfabric and its plug-in for RCCL; name them in LD_LIBRARY_PATH under launcher.env.
-  binds: [/opt/cray]
+  # Slingshot needs the site's plug-in for RCCL, its libfabric and libcxi, and whatever else `ldd` shows that
+  # these need and the image lacks. The paths differ from site to site.
+  binds:
+    - /opt/aws-ofi-rccl
+    - /opt/cray
+    - /usr/lib64/libcxi.so.1:/opt/host/libcxi.so.1:ro

@@ -20,11 +20,8 @@ launcher:
   partition: gpu
   account: acceptance
   time_limit: "4:00:00"
-  sbatch_options: [--gpus-per-node=4]
-  options: [--cpus-per-task=16, --cpu-bind=cores]
   env:
     NCCL_SOCKET_IFNAME: ib0
 container:
   runtime: apptainer
   image: fractalbench.sif
-  binds: [/etc/libibverbs.d]
