@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from fractalbench import rules
 from support import idle_vendor
 from support.product import (
     BIN,
@@ -168,11 +169,15 @@ def test_a_trial_runs_in_the_image_under_pmix(sif, tmp_path):
         launcher={"kind": "slurm", "options": ["--mpi=pmix"]},
         container={"runtime": "apptainer", "image": str(sif)},
     )
-    command = shlex.join([HARNESS, "trial", "system.yml", "--steps", "5", "--wait", "--format", "json"])
-    said = run("sh", "-c", f"{command} >answer", cwd=tmp_path)
-    assert wait_until_ended(submitted(said)) == "COMPLETED"
-    trial = json.loads((tmp_path / "answer").read_text())
-    assert 0 < trial["step_time_s"] < trial["epoch_time_s"]
+    flags = ("--steps", 3, "--layouts", 2, "--wait", "--save", "trial.json", "--max-epoch-time", 0.001)
+    output = harness("trial", "system.yml", *flags, cwd=tmp_path, status=1)
+    assert job_field(submitted(output), "JobName") == "fractalbench-trial"
+    assert "FAILED: an epoch takes" in output
+    assert "dc_num_shards:" in output
+    trial = json.loads((tmp_path / "trial.json").read_text())
+    assert [layout["step_time_s"] > 0 for layout in trial["layouts"]] == [True, True]
+    assert trial["faults"] == []
+    assert trial["first_losses"][:3] == pytest.approx(rules.table("first_losses")["tiny"][:3], rel=1e-3)
     assert not (tmp_path / "results").exists()
 
 
