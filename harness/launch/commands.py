@@ -1,5 +1,0 @@
-"""The former name of `LauncherSettings`."""
-
-from fractalbench.harness.launch.settings import LauncherSettings
-
-Launcher = LauncherSettings
