@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -55,7 +56,12 @@ class DataFolder:
     @property
     def manifest(self) -> Path:
         # One for each input, so that a sparse and a dense job never undo each other's.
-        return self.path / f"manifest.{self.input}.json"
+        own = self.path / f"manifest.{self.input}.json"
+        # The dense one lists the sparse files too, and serves in a read-only folder that has no other.
+        dense = self.path / "manifest.dense.json"
+        if own != dense and not own.exists() and dense.exists() and not os.access(self.path, os.W_OK):
+            return dense
+        return own
 
     def volume(self, form: str, number: int) -> Path:
         return self.path / form / f"{number:05d}.{'npy' if form == 'dense' else 'bin'}"

@@ -155,3 +155,30 @@ def test_another_format_version_is_never_reused(job):
     )
     with pytest.raises(RunError, match="format version 2"):
         workload.make_data(job)
+
+
+@given(box=st.tuples(*[AXES] * 3), slab=st.integers(0, 1 << 19))
+def test_any_box_reads_the_same_from_its_block(small, tmp_path_factory, box, slab):
+    path = tmp_path_factory.getbasetemp() / "block.npy"
+    path.write_bytes(b"".join(map(bytes, dense.block_chunks(small.data.volume("dense", 7), 32, box))))
+    assert path.stat().st_size == dense.block_size(32, box) == 256 + np.load(path).nbytes
+    image, mask = empty_block(box)
+    with mock.patch.object(dense, "_SLAB_BYTES", slab):
+        dense.read_box(path, 32, box, image, mask, is_block=True)
+    images, masks = oracle.volumes(small.dataset, [7])
+    part = tuple(slice(axis.start, axis.stop) for axis in box)
+    assert (image == images[0].movedim(0, -1).numpy()[part]).all()
+    assert (mask == masks[0].numpy()[part]).all()
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+def test_a_whole_data_set_that_cannot_be_written_is_used_in_either_form(job, monkeypatch, form):
+    before = sorted(job.dataset.rglob("*")), [path.stat().st_mtime_ns for path in job.dataset.rglob("*")]
+    monkeypatch.setattr(os, "access", lambda path, mode: path != job.dataset or mode != os.W_OK)
+    job = workload.changed(job, input=form, epochs=1, warmup_batches=0)
+    assert workload.make_data(job).message.startswith("reused 10 volumes")
+    assert "within the cap" in workload.train(job).message
+    assert (
+        sorted(job.dataset.rglob("*")),
+        [path.stat().st_mtime_ns for path in job.dataset.rglob("*")],
+    ) == before

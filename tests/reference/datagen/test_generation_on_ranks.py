@@ -29,7 +29,10 @@ def command(folder, data, ranks=1):
 def test_the_files_are_the_same_for_any_number_of_mpi_ranks(tmp_path, expected, ranks):
     job, words = command(tmp_path, tmp_path, ranks)
     one_core = ("taskset", "-c", min(os.sched_getaffinity(0)))
-    assert "alone" not in run(*(one_core if ranks == 1 else ()), MPIEXEC, "-n", ranks, *words, cwd=tmp_path)
+    # An MPI library that does not match its launcher aborts as it is loaded.
+    (tmp_path / "mpi4py.py").write_text("import os; os.abort()")
+    launch = (*(one_core if ranks == 1 else ()), MPIEXEC, "-n", ranks)
+    assert "alone" not in run(*launch, *words, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
     assert contents(job.dataset) == expected
 
 

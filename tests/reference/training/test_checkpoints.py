@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 import threading
 from collections import Counter
 from dataclasses import replace
@@ -7,16 +8,19 @@ from dataclasses import replace
 import pytest
 import torch
 
+from fractalbench import rules
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.results.timeline import replay
+from fractalbench.reference import provenance
 from fractalbench.reference.model import weights
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError
-from fractalbench.reference.training import checkpoints
+from fractalbench.reference.runtime.log import RunLog
+from fractalbench.reference.training import checkpoints, stats
 from fractalbench.reference.training.loader import Loader
 from fractalbench.reference.training.trainer import Trainer
 from support import workload
-from support.product import logged, records
+from support.product import ROOT, logged, records, wait_for
 
 
 @pytest.fixture
@@ -26,6 +30,10 @@ def job(tmp_path, datasets):
 
 def saved(job, name="last"):
     return checkpoints.read(job.checkpoints / f"{name}.safetensors")[0]["state"]
+
+
+def scored(job):
+    return replace(job, log_header={"campaign": "c"})
 
 
 def assert_continues_to(job, uninterrupted):
@@ -164,6 +172,96 @@ def test_the_best_follows_the_validation_loss_and_the_last_epoch_is_always_saved
     workload.train(job := workload.changed(job, checkpoint_interval=2, epochs=5))
     assert [position["epoch"] for position in logged(job.log, "checkpoint")] == [3, 5, 6]
     assert (len(saved(job, "best")["rows"]), len(saved(job)["rows"])) == (2, 5)
+
+
+def test_the_automatic_checkpoint_comes_after_the_epoch_in_which_half_an_hour_has_passed(job, monkeypatch):
+    minutes = []
+    now_ms = RunLog.now_ms
+    validate = Trainer.validate
+    monkeypatch.setattr(RunLog, "now_ms", lambda log: now_ms(log) + 60_000 * sum(minutes))
+    monkeypatch.setattr(Trainer, "validate", lambda *both: minutes.append(16) or validate(*both))
+    workload.train(job := scored(workload.changed(job, epochs=5)))
+    # After 32 and 64 minutes. Each names the epoch that comes next.
+    assert [position["epoch"] for position in logged(job.log, "checkpoint")] == [3, 5]
+    assert saved(job)["epoch"] == 5
+
+
+@pytest.mark.parametrize(("interval", "epochs"), [("auto", []), (1, [2, 3])])
+def test_a_scored_run_writes_no_final_checkpoint(job, uninterrupted, interval, epochs):
+    workload.train(job := scored(workload.changed(job, checkpoint_interval=interval)))
+    assert [position["epoch"] for position in logged(job.log, "checkpoint")] == epochs
+    assert job.checkpoints.exists() == bool(epochs)
+    assert workload.trace(job) == uninterrupted
+
+
+def test_a_scored_run_that_crashes_while_its_weights_are_saved_still_ends_whole(
+    job, uninterrupted, monkeypatch
+):
+    job = scored(job)
+    fail_on(monkeypatch, weights, "save_weights", 1)
+    with pytest.raises(OSError, match="No space"):
+        workload.train(job)
+    assert not logged(job.log, "run_stop")
+    assert_continues_to(job, uninterrupted)
+
+
+def test_an_unscored_run_writes_its_final_checkpoint_off_the_clock(job, monkeypatch):
+    hours = []
+    now_ms = RunLog.now_ms
+    write = checkpoints.Checkpoints._write
+    monkeypatch.setattr(RunLog, "now_ms", lambda log: now_ms(log) + 3_600_000 * sum(hours))
+    monkeypatch.setattr(
+        checkpoints.Checkpoints, "_write", lambda *content: hours.append(1) or write(*content)
+    )
+    workload.train(job := workload.changed(job, epochs=1))
+    timeline = replay(read_log(job.log, job.log.parent))
+    assert (hours, saved(job)["epoch"], saved(job, "best")["epoch"]) == ([1], 2, 2)
+    assert timeline.seconds < 3600
+    assert timeline.findings == []
+
+
+def test_progress_records_price_a_kill_in_the_middle_of_a_long_step(job, monkeypatch):
+    def step(*_):
+        # The training thread logs nothing for as long as this takes.
+        wait_for(lambda: len(logged(job.log, "progress")) >= 3)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(rules, "PROGRESS_INTERVAL_S", 0.1)
+    monkeypatch.setattr(Trainer, "step", step)
+    with pytest.raises(KeyboardInterrupt):
+        workload.train(job)
+    monkeypatch.undo()
+
+    times = {record["key"]: record["time_ms"] for record in records(job.log)}
+    assert records(job.log)[-1]["key"] == "progress"
+    assert times["progress"] > times["epoch_start"]
+    charged = replay(read_log(job.log, job.log.parent)).seconds
+    assert charged == pytest.approx((times["progress"] - times["run_start"]) / 1000 + 10)
+
+
+def test_a_run_that_release_1_0_stopped_goes_on_and_states_the_code_of_each_segment(tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/release-1.0", tmp_path, dirs_exist_ok=True)
+    network = {"unet_bottleneck_dim": 3, "unet_base_width": 4, "group_norm_groups": 2}
+    job = workload.make_job(tmp_path / "run", tmp_path / "datasets", **workload.SHORT | network)
+    read_before = saved(job)["rank_times"][0]["bytes_read"]
+    assert "within the cap of 3" in workload.train(job).message
+
+    segments = [record["metadata"] for record in records(job.log) if record["key"] == "segment_start"]
+    (first,) = logged(job.log, "reference_digest")
+    assert [segment["reference_digest"] for segment in segments] == [first, provenance.reference_digest()]
+    assert first != provenance.reference_digest()
+    assert 0 < read_before < logged(job.log, "bytes_read")[0] == 3 * 10 * 13 * 16**3
+
+
+@pytest.mark.parametrize("began_in_1_0", [False, True])
+def test_communication_is_given_in_parts_unless_some_of_it_has_none(began_in_1_0):
+    now = stats.RankTimes(0, "a")
+    now.add({"step": [9.0, 11.0], "input": [1.0], "halo": [1.0, 1.0], "norm": [3.0], "gradients": [4.0]})
+    before = stats.RankTimes(0, "a", communication_s=5.0 if began_in_1_0 else 0.0)
+    (slowest,) = stats.condense(stats.add_segments([before], [now]))["slowest"]
+    expected = {"rank": 0, "host": "a", "input_s": 1, "compute_s": 10, "bytes_read": 0}
+    parts = {"communication_s": 9, "halo_s": 2, "norm_s": 3, "gradients_s": 4}
+    assert slowest == expected | ({"communication_s": 14} if began_in_1_0 else parts)
 
 
 def test_other_settings_are_refused_by_name_and_nothing_is_lost(job, uninterrupted):

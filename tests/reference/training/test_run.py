@@ -3,9 +3,15 @@
 import json
 import logging
 import os
+import re
+import socket
 import sys
 import threading
+import time
 import types
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +21,12 @@ import torch
 from fractalbench.reference.model import objective
 from fractalbench.reference.runtime import cores
 from fractalbench.reference.runtime.log import RunLog
+from fractalbench.reference.runtime.progress import is_stoppable
+from fractalbench.reference.runtime.stop import StopRequest
 from fractalbench.reference.training import profiling
 from fractalbench.reference.training.loader import Loader
-from support import workload
-from support.product import logged, records, statistics
+from support import oracle, workload
+from support.product import ROOT, logged, records, statistics, wait_for
 
 
 @pytest.fixture
@@ -78,6 +86,35 @@ def test_one_function_bounds_the_readers_and_none_reads_early_or_scans(job_with,
     assert logged(job.log, "dataloader_num_workers") == [workers]
 
 
+def test_the_loader_reads_ahead_across_validation_and_epochs(job_with, monkeypatch):
+    job = job_with(dataloader_num_workers=2)
+    request = Loader._request
+    requested_during = []
+
+    def watched(*arguments):
+        phases = [one for one in records(job.log) if one["key"] in ("epoch_start", "eval_start")]
+        requested_during.append((phases[-1]["key"], phases[-1]["metadata"]["epoch_num"]))
+        return request(*arguments)
+
+    monkeypatch.setattr(Loader, "_request", watched)
+    workload.train(job)
+    # An epoch has four batches and a validation two. The loader stays one ahead, and stops at the cap.
+    assert Counter(requested_during) == {
+        ("epoch_start", 1): 5, ("eval_start", 1): 2,
+        ("epoch_start", 2): 4, ("eval_start", 2): 2,
+        ("epoch_start", 3): 4, ("eval_start", 3): 1,
+    }  # fmt: skip
+    assert logged(job.log, "bytes_read") == [3 * 10 * 13 * 16**3]
+
+
+def test_what_was_read_ahead_is_not_given_for_other_samples(job_with):
+    job = job_with(dataloader_num_workers=4)
+    with workload.trainer_for(job, workload.lone_mesh()) as (_, loader):
+        assert [batch.samples for batch in loader.batches([[0]], then=[[1], [2]])] == [[0]]
+        (batch,) = loader.batches([[3]])
+    assert torch.equal(batch.masks, oracle.volumes(job.dataset, [3])[1].byte())
+
+
 def test_no_reader_outlives_an_exception(job_with, monkeypatch):
     monkeypatch.setattr(objective, "hard_dice", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -89,6 +126,70 @@ def test_a_cpu_run_makes_no_cuda_call(job_with, monkeypatch):
     for name in ("_lazy_init", "set_device", "synchronize", "device_count", "max_memory_allocated", "Event"):
         monkeypatch.setattr(torch.cuda, name, lambda *_, name=name, **__: pytest.fail(f"called {name}"))
     assert "within the cap" in workload.train(job_with()).message
+
+
+def events(job):
+    return [json.loads(line) for line in job.work.progress.read_text().splitlines()]
+
+
+def test_the_warm_up_is_shown_and_can_be_stopped(job_with, uninterrupted):
+    job = job_with(warmup_batches=64)
+    outcome = workload.train(job, workload.StopAt(job, "warming up"))
+    assert (outcome.status, outcome.message) == ("stopped", "stopped before training")
+    assert events(job)[-1] == {"stage": "warming up", "done": 0, "total": 4 * 64, "stoppable": True}
+    assert not logged(job.log, "run_start")
+    workload.train(job := workload.changed(job, warmup_batches=0))
+    assert workload.trace(job) == uninterrupted
+
+
+def test_a_job_says_that_it_can_be_stopped_before_its_clock_starts(job_with):
+    job = job_with()
+    workload.train(job, workload.StopAt(job, "preparing"))
+    assert is_stoppable(events(job)[-1])
+    assert not logged(job.log, "run_start")
+
+
+@pytest.mark.parametrize(
+    ("event", "expected"),
+    [
+        ({"stage": "epoch 1", "done": 3, "total": 42}, True),
+        ({"stage": "epoch 1", "stoppable": False}, False),
+        ({"stage": "pass 1", "stoppable": True}, True),
+        ({"stage": "starting"}, False),
+        ({"note": "epoch 1"}, False),
+    ],
+)
+def test_the_stage_decides_on_a_stop_only_for_code_that_lacks_the_field(event, expected):
+    assert is_stoppable(event) == expected
+
+
+@pytest.mark.parametrize(("precision", "warned"), [("bf16", True), ("fp32", False)])
+def test_emulated_bf16_is_warned_of_before_the_warm_up(job_with, monkeypatch, precision, warned):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    job = job_with(precision=precision, warmup_batches=1)
+    workload.train(job, workload.StopAt(job, "preparing"))
+    assert ("warning: this cpu has no bf16 instructions" in job.work.progress.read_text()) == warned
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_an_instance_waits_with_cold_caches_until_it_is_released_or_stopped(job_with, released):
+    job = replace(job_with(epochs=2, checkpoint_interval=1), log_header={"throughput": {}})
+    stop = StopRequest()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(workload.train, job, stop)
+        try:
+            wait_for(lambda: job.work.ready.exists() or running.done())
+            time.sleep(0.3)
+            assert records(job.log)[-1]["key"] == "cache_clear"
+        finally:
+            stop.requested = not released
+            if released:
+                job.work.start.touch()
+    assert running.result().status == ("failed" if released else "stopped")
+    assert len(logged(job.log, "run_start")) == released
+    assert logged(job.log, "hosts") == [[socket.gethostname()]]
+    assert not job.checkpoints.exists()
 
 
 def test_a_run_stops_at_the_first_epoch_that_reaches_the_target(job_with, uninterrupted):
@@ -113,12 +214,21 @@ def test_a_value_that_mllog_would_lose_or_bend_is_an_error(tmp_path, value):
         RunLog(tmp_path / "log").event("key", value)
 
 
-def test_logs_share_no_handler_and_leak_no_path(tmp_path):
+def test_logs_share_no_handler(tmp_path):
     handlers = list(logging.getLogger("mllog_default").handlers)
     for name in "ab":
         RunLog(tmp_path / name).event(name, 0.95)
     assert [(record["key"], record["value"]) for record in records(tmp_path / "a")] == [("a", 0.95)]
     assert logging.getLogger("mllog_default").handlers == handlers
+
+
+def test_a_whole_log_leaks_no_path(job_with):
+    workload.train(job := job_with(epochs=1))
+    sources = {record["metadata"]["file"] for record in records(job.log)}
+    assert "reference/training/run.py" in sources
+    assert all((ROOT / source).is_file() and not os.path.isabs(source) for source in sources)
+    # A slash at the start of a word begins an absolute path.
+    assert re.findall(r"""(?<![\w.])/\w[^\s"]*""", job.log.read_text()) == []
 
 
 def test_setting_the_wall_clock_changes_no_duration(tmp_path, monkeypatch):
@@ -152,3 +262,16 @@ def test_caliper_gets_regions_and_adiak_the_settings_and_score(job_with, monkeyp
     assert begun[:3] == ["step", "input", "forward"]
     assert sorted(begun) == sorted(ended)
     assert (values["problem_scale"], values["fom"]) == (4, 1e6 / values["segment_s"])
+
+
+def test_adiak_starts_no_mpi_and_its_failure_ends_no_job(job_with, monkeypatch):
+    def init(_):
+        raise RuntimeError(f"mpi4py would initialise: {os.environ['MPI4PY_RC_INITIALIZE']}")
+
+    caliper = types.SimpleNamespace(begin_region=len, end_region=len)
+    monkeypatch.setitem(sys.modules, "pycaliper.instrumentation", caliper)
+    monkeypatch.setitem(sys.modules, "pyadiak.annotations", types.SimpleNamespace(init=init))
+    monkeypatch.setenv("CALI_CONFIG", "spot")
+    monkeypatch.setenv("MPI4PY_RC_INITIALIZE", "1")
+    assert workload.train(job := job_with(target_dice=1e-9)).status == "success"
+    assert "pyadiak cannot be used (mpi4py would initialise: 0)" in job.work.progress.read_text()
