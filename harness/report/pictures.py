@@ -1,17 +1,19 @@
 """Pictures of the data, drawn from the sparse form, so that any size fits in memory."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
+from fractalbench.harness.report.plots import new_figure
 from fractalbench.reference import streams
 from fractalbench.reference.datagen import fractals, kernels, sparse, volumes
 from fractalbench.reference.datagen.sparse import Image, Labels, SparseVolume
 from fractalbench.reference.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _GALLERY_EDGE = 512
 _GALLERY_POINTS = 200_000
@@ -45,10 +47,9 @@ def _draw_voxels(axes: Any, indices: NDArray[Any], colours: Image, edge: int) ->
     axes.set(xlim=(0, edge), ylim=(0, edge), zlim=(0, edge), box_aspect=(1, 1, 1))
 
 
-def gallery(recipe: volumes.Recipe, colours: Image) -> Figure:
+def gallery(recipe: volumes.Recipe, colours: Image) -> "Figure":
     shown = recipe.categories[:_GALLERY_CATEGORIES]
-    figure = Figure(
-        figsize=(2.6 * len(shown), 2.6 * len(_GALLERY_INSTANCES)), facecolor=_BACKDROP, layout="constrained"
+    figure = new_figure(2.6 * len(shown), 2.6 * len(_GALLERY_INSTANCES), facecolor=_BACKDROP, layout="constrained"
     )
     grid = figure.subplots(
         len(_GALLERY_INSTANCES), len(shown), squeeze=False, subplot_kw={"projection": "3d"}
@@ -69,7 +70,9 @@ def gallery(recipe: volumes.Recipe, colours: Image) -> Figure:
     return figure
 
 
-def _legend(figure: Figure, labels: NDArray[Any], colours: Image) -> None:
+def _legend(figure: "Figure", labels: NDArray[Any], colours: Image) -> None:
+    from matplotlib.patches import Patch
+
     patches = [
         Patch(color=colours[label], label=f"class {label} (category {label - 1})")
         for label in np.unique(labels).tolist()
@@ -80,8 +83,8 @@ def _legend(figure: Figure, labels: NDArray[Any], colours: Image) -> None:
     )
 
 
-def volume_in_3d(volume: SparseVolume, number: int, colours: Image) -> Figure:
-    figure = Figure(figsize=(11, 6), layout="constrained")
+def volume_in_3d(volume: SparseVolume, number: int, colours: Image) -> "Figure":
+    figure = new_figure(11, 6, layout="constrained")
     figure.suptitle(f"Volume {number}: {volume.labels.size:,} of {volume.edge}³ voxels are occupied")
     panels = figure.subplots(1, 2, subplot_kw={"projection": "3d"})
     for axes, title, table in zip(panels, ("image", "mask"), (colours, label_colours(colours)), strict=True):
@@ -96,13 +99,13 @@ def volume_in_3d(volume: SparseVolume, number: int, colours: Image) -> Figure:
     return figure
 
 
-def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels | None) -> Figure:
+def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels | None) -> "Figure":
     """Along each axis, the slice with the most occupied voxels."""
     edge = volume.edge
     masks = label_colours(colours)
     where = np.unravel_index(volume.indices.astype(np.int64), (edge,) * 3)
     columns = 2 if prediction is None else 3
-    figure = Figure(figsize=(3.4 * columns + 0.4, 10.6), layout="constrained")
+    figure = new_figure(3.4 * columns + 0.4, 10.6, layout="constrained")
     figure.suptitle(f"Volume {number}")
     seen = []
     for axis, row in enumerate(figure.subplots(3, columns)):
@@ -127,7 +130,7 @@ def slices(volume: SparseVolume, number: int, colours: Image, prediction: Labels
     return figure
 
 
-def figures(settings: Settings, number: int, prediction: Labels | None) -> Iterator[tuple[str, Figure]]:
+def figures(settings: Settings, number: int, prediction: Labels | None) -> Iterator[tuple[str, "Figure"]]:
     """Each with the name of its file. `prediction` holds a run's labels for volume `number`."""
     recipe = volumes.Recipe.of(settings.data)
     colours = sparse.colours(volumes.palette(settings))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,11 @@ _MEDIAN = 2  # Its place among the five quantiles of a log's rank_times.
 
 
 def new_figure(width: float, height: float, **options: Any) -> "Figure":
+    """Every figure starts here, and matplotlib is imported no earlier."""
     caches.redirect()
+    # Figures are only saved. A notebook's choice may name a module that this environment lacks, and
+    # matplotlib would then refuse to be imported.
+    os.environ["MPLBACKEND"] = "agg"
     from matplotlib.figure import Figure  # Slow to import.
 
     return Figure(figsize=(width, height), **options)

@@ -17,140 +17,11 @@ from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import ConvergencePoint
 from fractalbench.harness.scoring.epoch_times import epoch_times
 from fractalbench.harness.scoring.estimate import Estimate
+from fractalbench.harness.scoring.result_score import NO_SCORE, Score, has_later_epochs
+from fractalbench.harness.scoring.run_summary import RunSummary
 
 FORMAT_VERSION = 1
 _MEDIAN = 2  # Its place among the five quantiles of a log's rank_times.
-_SCORE_KEYS = (
-    *("epochs", "measured_time_s", "time_to_train_s", "fom", "fom_interval", "spread", "energy_j"),
-    *("epoch_time_s", "epoch_time_interval", "first_epoch_time_s"),
-)
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    seed: int
-    status: str
-    epochs: int
-    dice: float | None
-    time_to_train_s: float
-    energy_j: float | None
-    segments: int
-    first_epoch_time_s: float | None
-    epoch_time_s: float | None
-    """The mean of its later epochs; None if it had only one."""
-    step_time_s: float | None
-    rank_times: Mapping[str, Any] | None
-    """As in the log."""
-
-    @classmethod
-    def of(cls, run: Run, energy_j: float | None) -> Self:
-        times = epoch_times(run)
-        rank_times = run.measured.rank_times
-        return cls(
-            seed=run.stated.seed,
-            status="success" if run.succeeded else "failed",
-            epochs=run.epochs,
-            dice=run.dice,
-            time_to_train_s=run.timeline.seconds,
-            energy_j=energy_j,
-            segments=len(run.timeline.segments),
-            first_epoch_time_s=times.first_s if times else None,
-            epoch_time_s=times.later_s if times else None,
-            step_time_s=run.measured.step_time_s,
-            rank_times=rank_times.as_logged if rank_times else None,
-        )
-
-    @property
-    def succeeded(self) -> bool:
-        return self.status == "success"
-
-    @property
-    def outside_epochs_s(self) -> float:
-        """Time on the clock that belongs to no epoch: interruptions, and all after the last validation."""
-        in_epochs = (self.first_epoch_time_s or 0) + (self.epochs - 1) * (self.epoch_time_s or 0)
-        return max(0.0, self.time_to_train_s - in_epochs)
-
-    def or_slowest(self, value: float | None) -> float:
-        """One of this run's figures, as a trimmed mean takes it: a failed run counts as the slowest."""
-        return value if self.succeeded and value is not None else math.inf
-
-
-def _has_later_epochs(runs: Sequence[RunSummary]) -> bool:
-    return any(run.succeeded and run.epoch_time_s for run in runs)
-
-
-def _epoch_time(runs: Sequence[RunSummary]) -> Estimate:
-    """Of the later epochs. If every run ended after its first, that is all there is to time."""
-    if _has_later_epochs(runs):
-        timed = [run for run in runs if run.epoch_time_s or not run.succeeded]
-        return Estimate.of_runs([run.or_slowest(run.epoch_time_s) for run in timed])
-    return Estimate.of_runs([run.or_slowest(run.first_epoch_time_s) for run in runs])
-
-
-def _convergence(epochs: float, point: ConvergencePoint | None) -> str:
-    if point is None:
-        return "not compared"
-    return "too fast" if epochs < point.limit else "passed"
-
-
-@dataclass(frozen=True)
-class Score:
-    convergence: str
-    epochs: float
-    measured_time_s: float
-    time_to_train_s: float
-    """The measured time, scaled up for a submitter's own code that needed fewer epochs than the reference."""
-    fom: Estimate
-    spread: float
-    energy_j: float | None
-    epoch_time: Estimate
-    first_epoch_time_s: float
-
-    @classmethod
-    def of(
-        cls, runs: Sequence[RunSummary], point: ConvergencePoint | None, is_reference: bool
-    ) -> Self | None:
-        """None if more than one run failed."""
-        times = [run.or_slowest(run.time_to_train_s) for run in runs]
-        measured = score.trimmed_mean(times)
-        epochs = score.trimmed_mean([run.or_slowest(run.epochs) for run in runs])
-        if measured is None or epochs is None:
-            return None
-
-        convergence = _convergence(epochs, point)
-        factor = 1.0
-        if point and convergence == "passed" and not is_reference:
-            factor = max(1.0, point.mean / epochs)
-        time = Estimate.around(measured * factor, score.half_width(times) * factor)
-        finished = [run.time_to_train_s for run in runs if run.succeeded]
-        energies = [runs[number].energy_j for number in score.fastest_first(times)[1:-1]]
-        first_epoch = Estimate.of_runs([run.or_slowest(run.first_epoch_time_s) for run in runs])
-        return cls(
-            convergence=convergence,
-            epochs=epochs,
-            measured_time_s=measured,
-            time_to_train_s=time.value,
-            fom=time.as_fom(),
-            spread=(max(finished) - min(finished)) / measured,
-            energy_j=None if None in energies else statistics.fmean(filter(None, energies)) * factor,
-            epoch_time=_epoch_time(runs),
-            first_epoch_time_s=first_epoch.value,
-        )
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "convergence": self.convergence,
-            "epochs": self.epochs,
-            "measured_time_s": self.measured_time_s,
-            "time_to_train_s": self.time_to_train_s,
-            "fom": self.fom.value,
-            "fom_interval": self.fom.interval,
-            "spread": self.spread,
-            "energy_j": self.energy_j,
-            "epoch_time_s": self.epoch_time.value,
-            "epoch_time_interval": self.epoch_time.interval,
-            "first_epoch_time_s": self.first_epoch_time_s,
-        }
 
 
 @dataclass(frozen=True)
@@ -207,7 +78,7 @@ class Summary:
     @property
     def has_later_epochs(self) -> bool:
         """If not, the epoch time is that of the first epoch."""
-        return _has_later_epochs(self.runs)
+        return has_later_epochs(self.runs)
 
     @property
     def dropped_runs(self) -> dict[int, str]:
@@ -226,7 +97,6 @@ class Summary:
         return self.score.epoch_time.value if self.score else None
 
     def as_json(self) -> dict[str, Any]:
-        no_score = {"convergence": "not compared"} | dict.fromkeys(_SCORE_KEYS)
         return {
             "format_version": FORMAT_VERSION,
             "rules_version": rules.VERSION,
@@ -244,7 +114,7 @@ class Summary:
             "precision": self.precision,
             "layout": asdict(self.layout) | {"shards": list(self.layout.shards)},
             "study": self.study,
-            **(self.score.as_json() if self.score else no_score),
+            **(self.score.as_json() if self.score else NO_SCORE),
             "step_time_s": self.step_time_s,
             "voxels_per_s": self.voxels_per_s,
             "flops_per_s": self.flops_per_s,

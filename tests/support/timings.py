@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fractalbench.harness.compliance.checker import Verdict, check_result
-from fractalbench.harness.scoring.summary import Score
+from fractalbench.harness.scoring.result_score import Score
 from support.product import ROOT
 
 H100 = ROOT / "results/fractalbench/results/one-h100/medium"

@@ -2,6 +2,7 @@ import base64
 import csv
 import json
 import shutil
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -13,11 +14,12 @@ from fractalbench.harness.report import figures, pages, pictures, plots, tables,
 from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.publish import write_report
+from fractalbench.harness.results.audit_record import AuditRecord
 from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.reference.datagen import sparse, volumes
 from support import timings, workload
 from support.forgery import Edit, variant
-from support.product import HARNESS, result_in, start, summary_of
+from support.product import HARNESS, result_in, run, start, summary_of
 
 ODD = '=1+1;@A <script>alert(1)<b> & "x"'
 
@@ -140,6 +142,37 @@ def test_the_published_leaderboard_is_fit_for_a_slide(here, tmp_path):
     assert 1e6 / 36.5 < float(row["equal_epochs_fom"]) < 1e6 / 36.1
 
 
+def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
+    verdict = check_result(result)
+    record = AuditRecord(
+        result=str(result),
+        campaign=verdict.campaign,
+        result_digest=verdict.digest,
+        passed=True,
+        date="2026-01-31T09:30:00Z",
+        runs=[0, 1, 2, 3, 4],
+        rerun=2,
+        precision="fp32",
+        reference_digest="0" * 64,
+        faults={},
+    )
+    for folder in (result, tmp_path):
+        record.write(folder / "audit.json")
+    assert "audit" not in here("report", "results")
+    assert "inside the submission" in here("report", "results", "--audits", result / "audit.json", status=2)
+
+    assert "audited, with a rerun" in here("report", "results", "--audits", "audit.json")
+    assert rows(tmp_path)[0]["audit"] == "audited, with a rerun"
+    for name in ("leaderboard.html", "pages/local-box-tiny.html"):
+        assert "audited, with a rerun" in Page(tmp_path / "report" / name).text.lower()
+
+
+def test_a_notebooks_backend_does_not_break_the_pictures(tmp_path):
+    script = "from fractalbench.harness.report import pictures, plots; plots.new_axes().figure.savefig('a.png')"
+    run(sys.executable, "-c", script, cwd=tmp_path, env={"MPLBACKEND": "module://matplotlib_inline.backend_inline"})
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_an_interval_without_an_end_is_drawn_as_one():
     wild = timings.summary([1, 1, 4, 12, 12], study={"name": "a", "scaling": "strong"})
     leaderboard = leaderboard_of(wild)
@@ -176,12 +209,12 @@ def test_names_that_spell_alike_get_files_of_their_own():
 
 
 def test_communication_is_split_where_the_log_splits_it():
-    run = check_result(timings.H100).runs[0]
-    assert list(plots.time_parts(run)) == ["input", "compute", "communication", "validation", "rest"]
-    times = run.values["rank_times"]
+    first = check_result(timings.H100).runs[0]
+    assert list(plots.time_parts(first)) == ["input", "compute", "communication", "validation", "rest"]
+    times = first.values["rank_times"]
     kinds = {"halo_s": [0, 0, 1.0, 9, 9], "norm_s": [0, 0, 0.5, 9, 9], "gradients_s": [0, 0, 0.25, 9, 9]}
     split = times | {"quantiles": times["quantiles"] | kinds}
-    parts = plots.time_parts(replace(run, values=run.values | {"rank_times": split}))
+    parts = plots.time_parts(replace(first, values=first.values | {"rank_times": split}))
     assert [parts.get(name) for name in ("halo", "norm", "gradients", "communication")] == [
         1,
         0.5,
