@@ -102,6 +102,9 @@ def _history(folder: Path, epochs: float | None, out: Path, as_json: bool) -> in
 
 
 def _side_by_side(paths: Sequence[Path], epochs: float | None, as_json: bool) -> int:
+    for path in paths:
+        if not holds_logs(path):
+            raise InputError(f"{path} holds no logs. Name results, or only one folder for its history.")
     results = [Compared.read(path, with_description=True) for path in paths]
     compared = side_by_side(results, epochs or None, needs_equal_epochs=epochs is not None)
     if as_json:

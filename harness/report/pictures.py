@@ -49,7 +49,8 @@ def _draw_voxels(axes: Any, indices: NDArray[Any], colours: Image, edge: int) ->
 
 def gallery(recipe: volumes.Recipe, colours: Image) -> "Figure":
     shown = recipe.categories[:_GALLERY_CATEGORIES]
-    figure = new_figure(2.6 * len(shown), 2.6 * len(_GALLERY_INSTANCES), facecolor=_BACKDROP, layout="constrained"
+    figure = new_figure(
+        2.6 * len(shown), 2.6 * len(_GALLERY_INSTANCES), facecolor=_BACKDROP, layout="constrained"
     )
     grid = figure.subplots(
         len(_GALLERY_INSTANCES), len(shown), squeeze=False, subplot_kw={"projection": "3d"}

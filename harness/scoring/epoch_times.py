@@ -29,8 +29,9 @@ class EpochTimes:
         return self.later_s or self.first_s
 
 
-def _position(value: object) -> object:
-    return (value.get("epoch"), value.get("step")) if isinstance(value, dict) else None
+def _position(checkpoint: object) -> str | None:
+    """As text, since a faulty log may hold anything here."""
+    return f"{checkpoint.get('epoch')}/{checkpoint.get('step')}" if isinstance(checkpoint, dict) else None
 
 
 class _WorkClock:
@@ -42,23 +43,20 @@ class _WorkClock:
     """
 
     def __init__(self, run: Run) -> None:
-        self._starts: list[tuple[Record, float]] = []
-        checkpoints = iter(run.log.all("checkpoint"))
-        checkpoint = next(checkpoints, None)
-        written: dict[str, Record] = {}
-        for segment in run.timeline.segments:
-            while checkpoint and checkpoint.index < segment.start.index:
-                written[repr(_position(checkpoint.value))] = checkpoint
-                checkpoint = next(checkpoints, None)
-            named = segment.start.metadata.get("checkpoint")
-            source = written.get(repr(_position(named))) if named else None
-            self._starts.append((segment.start, self.seconds_at(source) if source else 0.0))
+        starts = {segment.start.index for segment in run.timeline.segments}
+        self._elapsed_ms: dict[int, float] = {}
+        checkpoint_ms: dict[str | None, float] = {}
+        zero_ms = 0.0
+        for record in run.log.records:
+            if record.index in starts:
+                continued_from = _position(record.metadata.get("checkpoint"))
+                zero_ms = record.time_ms - checkpoint_ms.get(continued_from, 0.0)
+            self._elapsed_ms[record.index] = record.time_ms - zero_ms
+            if record.key == "checkpoint" and (position := _position(record.value)):
+                checkpoint_ms[position] = record.time_ms - zero_ms
 
     def seconds_at(self, record: Record) -> float:
-        for start, seconds in reversed(self._starts):
-            if start.index <= record.index:
-                return seconds + (record.time_ms - start.time_ms) / 1000
-        return 0.0
+        return self._elapsed_ms[record.index] / 1000
 
 
 def epoch_times(run: Run) -> EpochTimes | None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fractalbench.harness.scoring.estimate import Estimate, describe_interval
-from fractalbench.harness.scoring.summary import Summary
 from fractalbench.harness.scoring.run_summary import RunSummary
+from fractalbench.harness.scoring.summary import Summary
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.text import figure
 

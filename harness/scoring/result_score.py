@@ -1,23 +1,13 @@
 """The score of five runs, and the figures that stand beside it."""
 
-import math
 import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass
 from typing import Any, Self
 
-from fractalbench import rules
-from fractalbench.harness.config.settings import resolve
-from fractalbench.harness.planning import estimates
-from fractalbench.harness.results.run import Run
-from fractalbench.harness.results.values import PeakMemory
 from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import ConvergencePoint
-from fractalbench.harness.scoring.epoch_times import epoch_times
 from fractalbench.harness.scoring.estimate import Estimate
-
 from fractalbench.harness.scoring.run_summary import RunSummary
 
 _SCORE_KEYS = (
@@ -104,5 +94,3 @@ class Score:
             "epoch_time_interval": self.epoch_time.interval,
             "first_epoch_time_s": self.first_epoch_time_s,
         }
-
-

@@ -1,22 +1,12 @@
 """One run's figures, as a summary lists them."""
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
-from fractalbench import rules
-from fractalbench.harness.config.settings import resolve
-from fractalbench.harness.planning import estimates
 from fractalbench.harness.results.run import Run
-from fractalbench.harness.results.values import PeakMemory
-from fractalbench.harness.scoring import score
-from fractalbench.harness.scoring.convergence import ConvergencePoint
 from fractalbench.harness.scoring.epoch_times import epoch_times
-from fractalbench.harness.scoring.estimate import Estimate
 
 
 @dataclass(frozen=True)
@@ -66,5 +56,3 @@ class RunSummary:
     def or_slowest(self, value: float | None) -> float:
         """One of this run's figures, as a trimmed mean takes it: a failed run counts as the slowest."""
         return value if self.succeeded and value is not None else math.inf
-
-

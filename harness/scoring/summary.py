@@ -1,12 +1,11 @@
 """A result's figures, as a pure function of its five logs and their energies. summary.json holds them."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.config.settings import resolve
@@ -15,8 +14,6 @@ from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.values import PeakMemory
 from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import ConvergencePoint
-from fractalbench.harness.scoring.epoch_times import epoch_times
-from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.harness.scoring.result_score import NO_SCORE, Score, has_later_epochs
 from fractalbench.harness.scoring.run_summary import RunSummary
 

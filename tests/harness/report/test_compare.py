@@ -38,6 +38,7 @@ def test_results_that_cannot_be_compared_are_refused_by_name(here, result, tmp_p
     assert "is no folder" in here("compare", result, "missing", status=2)
     (tmp_path / "empty").mkdir()
     assert "holds no campaign" in here("compare", "empty", status=2)
+    assert "holds no logs" in here("compare", result, "empty", status=2)
     broken = variant(result, tmp_path / "broken")
     (broken / "result_2.txt").unlink()
     assert "SCORE-1" in here("compare", result, broken, status=2)

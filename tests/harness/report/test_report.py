@@ -168,8 +168,16 @@ def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
 
 
 def test_a_notebooks_backend_does_not_break_the_pictures(tmp_path):
-    script = "from fractalbench.harness.report import pictures, plots; plots.new_axes().figure.savefig('a.png')"
-    run(sys.executable, "-c", script, cwd=tmp_path, env={"MPLBACKEND": "module://matplotlib_inline.backend_inline"})
+    script = (
+        "from fractalbench.harness.report import pictures, plots; plots.new_axes().figure.savefig('a.png')"
+    )
+    run(
+        sys.executable,
+        "-c",
+        script,
+        cwd=tmp_path,
+        env={"MPLBACKEND": "module://matplotlib_inline.backend_inline"},
+    )
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
