@@ -9,10 +9,10 @@ from support import product
 
 # Commands are timed as users run them.
 product.SITE = ""
-DEFAULT = ("data", "steps", "ranks", "commands")
+DEFAULT = ("data", "steps", "ranks", "commands", "one_rank", "links")
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*", default=DEFAULT, help=f"{', '.join(DEFAULT)}, rounding, gpu, kills")
+parser.add_argument("names", nargs="*", default=DEFAULT, help=f"{', '.join(DEFAULT)}, rounding, kills")
 for name in parser.parse_args().names:
     with tempfile.TemporaryDirectory(prefix="fractalbench-benchmark-") as folder:
         importlib.import_module(f"benchmarks.{name}").main(Path(folder))

@@ -70,7 +70,7 @@ def _full(folder):
     peaks = []
     one, two = medians({1: on_ranks(1), 2: on_ranks(2)}, rounds=1, warm_up=0).values()
     row(
-        "full's sparse data set, whole command, two MPI ranks",
+        "full's sparse data set, whole command, two ranks",
         f"{two:.0f} s, {size(peaks[1])}",
         "300 s, 2 GiB",
     )

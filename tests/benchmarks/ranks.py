@@ -17,6 +17,9 @@ from fractalbench.reference.runtime.ranks import identify
 from fractalbench.reference.training.worker import open_mesh
 from support import product, workload
 
+FEW = {"n_instances_used_per_fractal": 6}
+STEPS = 3
+
 
 def _train(folder, problem, **changes):
     """The values in the log of a run."""
@@ -28,40 +31,45 @@ def _train(folder, problem, **changes):
 
 def _take_turns(folder):
     """As one of two ranks. While rank 0 steps alone, the other sleeps."""
-    rank, shards = identify(os.environ, 2, 2), {"dc_num_shards": [2, 1, 1]}
+    rank = identify(os.environ, 2, 2)
     torch.set_num_threads(1)
-    sharded, replicated = (workload.make_job(folder, folder, "small", 2, **more) for more in (shards, {}))
+    sharded = workload.make_job(folder, folder, "small", 2, dc_num_shards=[2, 1, 1], **FEW)
+    replicated = workload.make_job(folder, folder, "small", 2, **FEW)
     with open_mesh(sharded, rank, workload.idle_watchdog()) as whole, ExitStack() as stack:
 
         def stepper(job, mesh):
             trainer, loader = stack.enter_context(workload.trainer_for(job, mesh))
             (batch,) = loader.batches([[0, 1]])
-            steps = 3 if mesh.layout.ranks > 1 or rank.index == 0 else 0
-            return lambda: ([trainer.step(batch, 1e-3) for _ in range(steps)], whole.barrier())
 
+            def take_steps():
+                for _ in range(STEPS if mesh.layout.ranks > 1 or rank.index == 0 else 0):
+                    trainer.step(batch, 1e-3)
+                whole.barrier()
+
+            return take_steps
+
+        replicas = Mesh(replicated.layout, rank.index, whole.device, whole.watchdog)
         rivals = {
             "one": stepper(sharded.alone(), workload.lone_mesh()),
             "shards": stepper(sharded, whole),
-            "replicas": stepper(
-                replicated, Mesh(replicated.layout, rank.index, whole.device, whole.watchdog)
-            ),
+            "replicas": stepper(replicated, replicas),
         }
         one, as_shards, as_replicas = medians(rivals, rounds=11).values()
     measured = f"{one / as_shards:.2f}x as shards, {one / as_replicas:.2f}x as replicas"
-    row("small on two ranks of one thread, against one", measured, "1.6x")
+    row("small on two ranks of one thread, against one", measured, "1.65x")
 
 
 def _two_ranks(folder):
-    workload.with_data(workload.make_job(folder, folder, "small"))
+    workload.with_data(workload.make_job(folder, folder, "small", **FEW))
     words = (sys.executable, "-m", "benchmarks.ranks", folder)
     print(product.run_ranks(*words, ranks=2, cwd=product.ROOT / "tests"), end="")
 
 
 def _input(folder):
     for problem in ("tiny", "small"):
-        (times,) = _train(folder, problem, epochs=2)["rank_times"]["slowest"]
+        (times,) = _train(folder, problem, epochs=1)["rank_times"]["slowest"]
         share = times["input_s"] / (times["input_s"] + times["compute_s"])
-        row(f"waiting for input, {problem}, a cold and a warm epoch", f"{share:.1%} of the steps", "under 2%")
+        row(f"waiting for input, {problem}, a cold epoch", f"{share:.1%} of the steps", "under 2%")
 
 
 def _memory(folder):
