@@ -15,6 +15,8 @@ Direction = tuple[int, ...]
 
 # The most gradients in one all-reduce: enough to fill a link, and few enough to start early.
 BUCKET_BYTES = 64 << 20
+# Up to this many CPU shards send their sums straight to each other, in no more messages than a halo takes.
+DIRECT_SUM_SHARDS = 27
 
 
 def portion(total: int, parts: int, part: int) -> range:

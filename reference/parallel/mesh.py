@@ -16,14 +16,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 
-from fractalbench.reference.layout import Layout
+from fractalbench.reference.layout import DIRECT_SUM_SHARDS, Layout
 from fractalbench.reference.runtime.stopwatch import Annotate, Stopwatch
 from fractalbench.reference.runtime.watchdog import Watchdog
 
 T = TypeVar("T")
-
-# Up to this many CPU shards send their sums straight to each other, in no more messages than a halo takes.
-_DIRECT_SUM_SHARDS = 27
 
 _handles = itertools.count()
 _meshes: "weakref.WeakValueDictionary[int, Mesh]" = weakref.WeakValueDictionary()
@@ -106,16 +103,11 @@ class Mesh:
         with self._communicating("halo"):
             return incoming, self._start_send_and_receive(sent, received)
 
-    def exchange_halos(self, outgoing: dict[int, Tensor]) -> dict[int, Tensor]:
-        incoming = {peer: torch.empty_like(tensor) for peer, tensor in outgoing.items()}
-        self.wait(self._start_send_and_receive(outgoing, incoming), "halo")
-        return incoming
-
     def sum_over_shards(self, tensor: Tensor) -> Tensor:
         """Of a small, contiguous tensor, in place."""
         if self._shard_group is not None:
             with self._communicating("norm"):
-                if self.device.type == "cpu" and self.layout.shards_per_sample <= _DIRECT_SUM_SHARDS:
+                if self.device.type == "cpu" and self.layout.shards_per_sample <= DIRECT_SUM_SHARDS:
                     self._sum_in_one_round(tensor)
                 else:
                     dist.all_reduce(tensor, group=self._shard_group)

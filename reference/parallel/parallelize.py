@@ -31,9 +31,13 @@ def parallelize(model: UNet, mesh: Mesh, *, checkpointing: bool, compiled: bool)
     then disagree on when to communicate.
     """
     model.to(device=mesh.device, memory_format=CHANNELS_LAST)  # type: ignore[call-overload]
-    if mesh.device.type == "cpu":
+    on_cpu = mesh.device.type == "cpu"
+    if on_cpu:
         apply_cpu_kernels(model)
-    apply_sharding(model, mesh)
+    apply_mesh_norms(model, mesh)
+    # An unsharded accelerator keeps PyTorch's nn.Conv3d.
+    if on_cpu or mesh.layout.is_sharded:
+        apply_mesh_blocks(model, mesh)
     if compiled:
         apply_compile(model, as_cuda_graph=_fits_one_cuda_graph(mesh, checkpointing))
     if checkpointing:
@@ -48,11 +52,14 @@ def apply_cpu_kernels(model: UNet) -> None:
         up.set_submodule("upsample", MatmulUpsample(up.upsample))
 
 
-def apply_sharding(model: UNet, mesh: Mesh) -> None:
-    """Only blocks look beyond a shard's own voxels. An unsharded accelerator keeps PyTorch's nn.Conv3d."""
+def apply_mesh_norms(model: UNet, mesh: Mesh) -> None:
+    """Statistics span all shards of a sample."""
     _replace(model, nn.GroupNorm, lambda norm: MeshGroupNorm(norm, mesh))
-    if mesh.layout.is_sharded or mesh.device.type == "cpu":
-        _replace(model, Block, lambda block: MeshBlock(block, mesh))
+
+
+def apply_mesh_blocks(model: UNet, mesh: Mesh) -> None:
+    """The 3x3x3 convolutions exchange halos, and take their kernels from model/kernels.py."""
+    _replace(model, Block, lambda block: MeshBlock(block, mesh))
 
 
 def apply_compile(model: UNet, *, as_cuda_graph: bool) -> None:

@@ -106,6 +106,7 @@ class Trainer:
         span = self._mesh.stopwatch.span
         if batch.samples:
             with span("forward"):
+                # The logits are dropped at once, so that they take no memory during the backward pass.
                 cross_entropy, dice = self._forward(batch)[1:]
             loss = cross_entropy / self._weight_of(batch.global_samples)
             loss = loss + (len(batch.samples) - dice) / len(batch.global_samples)
@@ -143,9 +144,8 @@ class Trainer:
                 logits, cross_entropy, dice = self._forward(batch)
                 if self._mesh.speaks_for_replica:
                     terms += torch.stack([cross_entropy, dice])
-                for number, row in zip(
-                    batch.samples, objective.hard_counts(logits, batch.masks), strict=True
-                ):
+                batch_counts = objective.hard_counts(logits, batch.masks)
+                for number, row in zip(batch.samples, batch_counts, strict=True):
                     counts[number] = row
             self._mesh.watchdog.step()
 

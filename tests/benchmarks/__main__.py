@@ -9,7 +9,7 @@ from support import product
 
 # Commands are timed as users run them.
 product.SITE = ""
-DEFAULT = ("data", "steps", "ranks", "commands", "one_rank", "links")
+DEFAULT = ("data", "steps", "ranks", "commands", "throughput", "one_rank", "links")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", default=DEFAULT, help=f"{', '.join(DEFAULT)}, rounding, kills")

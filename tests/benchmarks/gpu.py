@@ -42,7 +42,9 @@ def time_steps(folder, problem, device):
     from support import workload
 
     few = {"n_instances_used_per_fractal": 3, "input": "sparse", "device": device}
-    job = workload.with_data(workload.make_job(Path(folder, "steps"), Path(folder, "datasets"), problem, **few))
+    job = workload.with_data(
+        workload.make_job(Path(folder, "steps"), Path(folder, "datasets"), problem, **few)
+    )
     (times,) = step_times([job], device, RIVALS, steps=10, rounds=5)
     for rival, seconds in times.items():
         row(f"a step of {problem}: {rival}", f"{1000 * seconds:.1f} ms")

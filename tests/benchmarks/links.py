@@ -30,7 +30,9 @@ def _unpack_release(folder):
 def _run(place, datasets, machines, shards, source):
     """Ranks lie on the hosts like a chessboard's squares, so that every face of a block crosses the link."""
     ranks = shards[0] * shards[1]
-    job = workload.make_job(place, datasets, ranks=ranks, dc_num_shards=shards, checkpoint_interval=-1, **SHORT)
+    job = workload.make_job(
+        place, datasets, ranks=ranks, dc_num_shards=shards, checkpoint_interval=-1, **SHORT
+    )
     job = replace(workload.with_data(job), nodes=2, ranks_per_node=ranks // 2)
     job.write(place / "job.json")
     with ExitStack() as stack:

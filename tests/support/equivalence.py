@@ -3,11 +3,14 @@
 import json
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from fractalbench.reference.manifest import Manifest
+from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime import device as devices
@@ -26,17 +29,16 @@ def _distance(found, expected):
 
 def errors(job, mesh, precision):
     """The largest relative error of each kind, over one epoch and a validation."""
-    manifest, rate = Manifest.read(job.data), job.settings.starting_learning_rate
+    manifest = Manifest.read(job.data)
+    rate = job.settings.starting_learning_rate
     plan = schedule.global_batches(manifest.training, job.global_batch_size)
     box = mesh.layout.box(mesh.rank, job.settings.edge, job.settings.bottleneck_edge)
     devices.configure_kernels(job.settings, precision, mesh.device)
     found = {"outputs": [0.0], "losses": [], "gradients": [], "first_gradient": [], "weights": []}
     with workload.trainer_for(job, mesh, precision) as (trainer, loader):
-        oracle, named, outputs = (
-            Oracle(job, trainer.model.state_dict()),
-            dict(trainer.model.named_parameters()),
-            [],
-        )
+        oracle = Oracle(job, trainer.model.state_dict())
+        named = dict(trainer.model.named_parameters())
+        outputs = []
         trainer.model.register_forward_hook(lambda _, inputs, logits: outputs.append(logits))
         if precision == "fp16":
             trainer.scaler = torch.amp.GradScaler(mesh.device.type, init_scale=256)
@@ -87,9 +89,19 @@ def measure_on_ranks(folder, datasets, ranks, cases, env=lambda rank: {}):
     return json.loads((folder / "errors.json").read_text())
 
 
+def _as_on_accelerators():
+    """The choices that GPU shards make under an NCCL that cannot order its communicators."""
+    stack = ExitStack()
+    stack.enter_context(mock.patch("fractalbench.reference.parallel.mesh.DIRECT_SUM_SHARDS", 0))
+    stack.enter_context(mock.patch("fractalbench.reference.model.kernels._MIN_CHANNELS", float("inf")))
+    stack.enter_context(mock.patch.object(launch_order, "allows_overlap", return_value=False))
+    return stack
+
+
 def _main(folder, datasets, cases):
     ranks = int(os.environ["WORLD_SIZE"])
-    rank, found = identify(os.environ, ranks, ranks), {}
+    rank = identify(os.environ, ranks, ranks)
+    found = {}
     torch.set_num_threads(1)
     # Several buckets, as a real network has.
     GradientSum.__init__.__defaults__ = (1 << 15,)
@@ -98,9 +110,10 @@ def _main(folder, datasets, cases):
     with open_mesh(first, rank, workload.idle_watchdog()) as whole:
         for name, changes in cases.items():
             precision = changes.pop("precision", "fp64")
-            job = workload.make_job(folder, datasets, ranks=ranks, **workload.FEW, **changes)
-            mesh = Mesh(job.layout, rank.index, whole.device, whole.watchdog)
-            found[name] = mesh.all_gather_object(errors(job, mesh, precision))
+            with _as_on_accelerators() if changes.pop("as_on_accelerators", False) else ExitStack():
+                job = workload.make_job(folder, datasets, ranks=ranks, **workload.FEW, **changes)
+                mesh = Mesh(job.layout, rank.index, whole.device, whole.watchdog)
+                found[name] = mesh.gather_object(errors(job, mesh, precision))
     if rank.index == 0:
         (folder / "errors.json").write_text(json.dumps(found))
 

@@ -18,6 +18,7 @@ LAYOUTS = {
     "3 replicas, two of them at times without a sample": (3, {"local_batch_size": 1}),
     "3 uneven shards": (3, {"dc_num_shards": [1, 3, 1]}),
     "2 replicas of 2 shards": (4, SHARDED | {"global_batch": 3, "local_batch_size": 2}),
+    "2 replicas of 2 shards, with the collectives of GPUs": (4, SHARDED | {"as_on_accelerators": True}),
     "4 shards, one voxel thick at the bottleneck": (4, {"dc_num_shards": [4, 1, 1]}),
     "2 x 2 x 2 shards": (8, {"dc_num_shards": [2, 2, 2]}),
     "3 x 3 uneven shards, one with two neighbours on two axes": (9, {"dc_num_shards": [3, 3, 1]}),

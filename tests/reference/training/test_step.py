@@ -10,6 +10,7 @@ from fractalbench import rules
 from fractalbench.harness.planning import estimates
 from fractalbench.reference.model import objective, weights
 from fractalbench.reference.model.unet import UNet
+from fractalbench.reference.parallel import parallelize
 from fractalbench.reference.training import schedule
 from support import equivalence, fractal_oracle, operations, workload
 
@@ -47,6 +48,14 @@ def test_the_reported_operations_are_those_that_pytorch_counts(problem):
 )
 def test_outputs_loss_gradients_and_metric_match_plain_float64(job, changes):
     changed = workload.make_job(job.log.parent, job.dataset.parent, **workload.FEW, **changes)
+    equivalence.assert_exact(equivalence.errors(changed, workload.lone_mesh(), "fp64"))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_the_modules_of_an_unsharded_accelerator_match_plain_float64(job, monkeypatch, checkpointing):
+    monkeypatch.setattr(parallelize, "apply_cpu_kernels", lambda model: None)
+    monkeypatch.setattr(parallelize, "apply_mesh_blocks", lambda model, mesh: None)
+    changed = workload.changed(job, activation_checkpointing=checkpointing)
     equivalence.assert_exact(equivalence.errors(changed, workload.lone_mesh(), "fp64"))
 
 
