@@ -40,4 +40,4 @@ AUDIT-1: Submit the weights that the run saved.
 AUDIT-2: Compute the metric and the loss as the reference does, on the weights that are submitted.
 AUDIT-3: Use the reference's network, initial weights, loss and sample order.
 AUDIT-4: Train from the initial weights all the way to the target.
-ACCEPT-1: If speed moved, run `harness doctor`; if epochs did, compare the batch size and the precision.
+ACCEPT-1: Use `harness compare` to see what moved, and `harness doctor` if it was the speed.

@@ -12,4 +12,5 @@ rerun:
   epochs_fraction: 0.5
   # Tighter, where the same seeds have been trained at several layouts.
   in_fp32:
-    tiny: {loss: 0.02, dice: 0.25}
+    tiny: {loss: 0.05, dice: 0.15}
+    small: {loss: 0.05, dice: 0.15}

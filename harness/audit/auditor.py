@@ -12,7 +12,7 @@ from pathlib import Path
 from fractalbench.harness.audit import comparisons
 from fractalbench.harness.config import settings as config
 from fractalbench.harness.config.system import System
-from fractalbench.harness.launch.supervisor import Task
+from fractalbench.harness.launch.task import Task
 from fractalbench.harness.planning import estimates, plan
 from fractalbench.harness.results import files
 from fractalbench.harness.results.findings import Finding

@@ -7,7 +7,7 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from fractalbench.harness.compliance.rulebook import Rulebook, problem_settings
+from fractalbench.harness.compliance.rulebook import Rulebook, dense_bytes, problem_settings
 from fractalbench.harness.planning import estimates
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.run import Run
@@ -93,12 +93,12 @@ def the_reference_logs_its_measurements(run: Run) -> Iterator[Finding]:
 def epochs_end_before_the_next_starts(run: Run) -> Iterator[Finding]:
     """Epoch times are taken between these ends. The reference writes its records from one clock."""
     found = run.finding if run.stated.is_reference else run.note
-    starts = iter(run.log.all("epoch_start"))
+    later = (record for record in run.log.records if record.key in ("checkpoint", "epoch_start"))
     for end in run.timeline.epoch_ends:
-        start = next((start for start in starts if start.index > end.index), None)
-        if start and (early_ms := end.time_ms - start.time_ms) > _ORDER_SLACK_MS:
+        after = next((record for record in later if record.index > end.index), None)
+        if after and (early_ms := end.time_ms - after.time_ms) > _ORDER_SLACK_MS:
             yield found(
-                "TIME-6", end, f"this {end.key} is {early_ms / 1000:g} s later than the next epoch_start"
+                "TIME-6", end, f"this {end.key} is {early_ms / 1000:g} s later than the {after.key} after it"
             )
 
 
@@ -186,6 +186,20 @@ def bytes_read_are_the_sum_over_ranks(run: Run) -> Iterator[Finding]:
         yield run.finding(
             "TIME-6", "bytes_read", f"bytes_read is {total:,}, and {sum(counts):,} in rank_times"
         )
+
+
+@FIGURE_RULES.rule
+def the_reference_reads_the_data_once_an_epoch(run: Run) -> Iterator[Finding]:
+    """So the bytes count the epochs a second time. Other code may cache."""
+    stated = run.stated
+    if not (stated.is_reference and run.succeeded and stated.settings.input == "dense"):
+        return
+    passes = stated.bytes_read / dense_bytes(stated.problem)
+    # Shards read whole bricks, and a stop discards what was read ahead.
+    is_exact = stated.replicas == stated.number_of_ranks and len(run.timeline.segments) == 1
+    if passes < run.epochs or (is_exact and passes >= run.epochs + 1):
+        message = f"the data set was read {passes:.3g} times, in a run of {run.epochs} epoch(s)"
+        yield run.finding("TIME-6", "bytes_read", message)
 
 
 @FIGURE_RULES.rule

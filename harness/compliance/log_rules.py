@@ -7,19 +7,16 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.compliance.figure_rules import FIGURE_RULES
-from fractalbench.harness.compliance.rulebook import Rulebook, is_released, problem_settings
+from fractalbench.harness.compliance.rulebook import Rulebook, dense_bytes, is_released, problem_settings
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.log import Record
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.terminal.text import quoted
-from fractalbench.reference.manifest import DENSE_VOXEL_BYTES
-from fractalbench.reference.training.storage import RAM_DISKS
+from fractalbench.reference.training.storage import LEAST_ALLOCATED, RAM_DISKS
 
 MAX_INITIALISATION_MS = 30 * 60 * 1000
-# File systems report allocation late and in their own units.
-_LEAST_ALLOCATED = 0.9
 # As Python's json writes them. The reader keeps them as text.
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
@@ -79,9 +76,8 @@ def caches_were_cleared_before_each_segment(run: Run) -> Iterator[Finding]:
 def closed_data_come_from_durable_storage(run: Run) -> Iterator[Finding]:
     if not run.stated.is_closed:
         return
-    settings = problem_settings(run.stated.problem)
     records = run.log.all("dataset_storage")
-    least = DENSE_VOXEL_BYTES * settings.edge**3 * settings.volumes
+    least = dense_bytes(run.stated.problem)
     if not records:
         yield run.finding("TIME-4", None, "there is no dataset_storage")
     for record in records:
@@ -92,7 +88,7 @@ def closed_data_come_from_durable_storage(run: Run) -> Iterator[Finding]:
             yield run.finding("TIME-4", record, "dataset_storage lacks file_system or allocated_bytes")
         elif kind.lower() in RAM_DISKS:
             yield run.finding("TIME-4", record, f"the data set was on a RAM disk ({kind})")
-        elif allocated < _LEAST_ALLOCATED * least:
+        elif allocated < LEAST_ALLOCATED * least:
             yield run.finding(
                 "TIME-4", record, f"only {allocated:,} of the data set's {least:,} bytes were on disk"
             )

@@ -1,4 +1,4 @@
-"""A list of rules on one log, to which a decorator adds."""
+"""A list of rules on one log, to which a decorator adds, and the facts that rules hold a log to."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -7,6 +7,7 @@ from fractalbench import rules
 from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.run import Run
+from fractalbench.reference.manifest import DENSE_VOXEL_BYTES
 from fractalbench.reference.settings import Settings
 
 Rule = Callable[[Run], Iterator[Finding]]
@@ -29,6 +30,12 @@ class Rulebook:
 def problem_settings(problem: str) -> Settings:
     """What the problem fixes, whatever a log claims."""
     return resolve(rules.problems()[problem], {}, ranks=1)
+
+
+def dense_bytes(problem: str) -> int:
+    """Of all volumes, without the files' headers."""
+    settings = problem_settings(problem)
+    return DENSE_VOXEL_BYTES * settings.edge**3 * settings.volumes
 
 
 def is_released(digest: object) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fractalbench.harness.compliance.statistics_rules import statistics_match
 from fractalbench.harness.compliance.system_file_rules import system_file_matches
 from fractalbench.harness.results import description, files
 from fractalbench.harness.results.findings import Finding
@@ -129,3 +130,5 @@ def check_submission(
         yield from summary_matches(folder.summary, root, summaries, bool(runs[0].stated.throughput))
     if is_submission or os.path.lexists(folder.system_file):
         yield from system_file_matches(runs, folder.system_file, root)
+    for run in runs:
+        yield from statistics_match(run, folder.stats(run.stated.run), root)

@@ -6,7 +6,6 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.results import hardware
-from fractalbench.harness.results.capacity import capacity_bytes as capacity_bytes
 from fractalbench.harness.results.values import RunValues
 from fractalbench.harness.terminal.text import quoted
 
@@ -41,12 +40,7 @@ def fields() -> list[str]:
     return [*_FROM_LOGS, *declarable()]
 
 
-def _typed(stated: RunValues | Mapping[str, Any]) -> RunValues:
-    return stated if isinstance(stated, RunValues) else RunValues.of(stated)
-
-
-def logged_fields(stated: RunValues | Mapping[str, Any]) -> dict[str, str]:
-    stated = _typed(stated)
+def logged_fields(stated: RunValues) -> dict[str, str]:
     # Instances of a throughput result may share a node.
     accelerators = stated.accelerators_per_node
     if stated.throughput and accelerators:
@@ -136,9 +130,8 @@ def without_refuted(declared: Mapping[str, Any], stated: RunValues) -> dict[str,
     return {key: value for key, value in declared.items() if key not in wrong}
 
 
-def describe(declared: Mapping[str, Any], stated: RunValues | Mapping[str, Any]) -> dict[str, Any]:
+def describe(declared: Mapping[str, Any], stated: RunValues) -> dict[str, Any]:
     """From a system file's `system` section and a log. A measurement replaces a claim that it refutes."""
-    stated = _typed(stated)
     claims = without_refuted(declared, stated)
     framework = f"PyTorch {stated.software['torch']}" if "torch" in stated.software else ""
     measured = {"framework": framework, "other_software_stack": stated.software, **stated.machine}

@@ -1,16 +1,17 @@
 """Opening a stranger's files: only regular ones, only within the submission, only up to a size."""
 
-import hashlib
 import json
 import math
 import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
+
+from fractalbench.reference.provenance import tree_digest
 
 MAX_DOCUMENT_BYTES = 1 << 20
 MAX_SOURCE_FILES = 100_000
@@ -130,9 +131,3 @@ def source_has_digest(folder: Path, root: Path, digest: str | None) -> bool:
         if not any(map(is_side_file, name.split("/")))
     )
     return tree_digest(before) == digest
-
-
-def tree_digest(named: Iterable[tuple[str, bytes]]) -> str:
-    digests = {os.fsencode(name): hashlib.sha256(text.replace(b"\r\n", b"\n")) for name, text in named}
-    lines = (digests[name].hexdigest().encode() + b"  " + name + b"\n" for name in sorted(digests))
-    return hashlib.sha256(b"".join(lines)).hexdigest()

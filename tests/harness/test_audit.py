@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+from fractalbench.harness.compliance.audited import mark_audited
+from fractalbench.harness.compliance.checker import check_paths
 from fractalbench.reference.model import weights
 from support import inline, workload
-from support.forgery import Edit, broken_rules, reseal
+from support.forgery import Edit, broken_rules, cut_an_epoch, reseal
 from support.product import ROOT, result_in, run_ranks, summary_of, write_system
 
 pytestmark = pytest.mark.slow
@@ -71,6 +73,71 @@ def test_swapped_and_untrained_weights_fail(audit, result):
     assert [line for line in output.splitlines() if "result_2.txt" in line and "AUDIT-2" in line]
 
 
+def keep_one_run(monkeypatch, number):
+    """The others would only repeat what other tests show, at a second or two each."""
+    monkeypatch.setattr("fractalbench.harness.audit.audit._draw", lambda runs: [runs[number]])
+
+
+@pytest.fixture
+def longest(result):
+    """The run whose first epoch was furthest from the target."""
+    return min(range(5), key=lambda run: Edit(result, run).all("eval_accuracy")[0]["value"])
+
+
+@pytest.mark.parametrize(
+    ("keep_losses", "words", "found"),
+    [
+        (True, [], ["AUDIT-2: the validation loss is"]),
+        pytest.param(True, ["--rerun"], ["AUDIT-4: this Dice is"], marks=pytest.mark.install),
+        pytest.param(False, ["--rerun"], ["AUDIT-4: the loss of this"], marks=pytest.mark.install),
+    ],
+    ids=["the last Dice an epoch early", "the same in a rerun", "the first epoch left out"],
+)
+def test_a_log_with_an_epoch_cut_out_fails(audit, result, longest, monkeypatch, keep_losses, words, found):
+    keep_one_run(monkeypatch, longest)
+    with Edit(result, longest) as log:
+        epochs = len(log.all("eval_stop"))
+        cut_an_epoch(log, keep_losses)
+        log["bytes_read"] = log["bytes_read"]["value"] * (epochs - 1) // epochs
+    reseal(result)
+    assert broken_rules(result) == set()
+    output = audit(result, *words, *([longest] if words else []), "--out", "verdict.json", status=1)
+    assert all(text in output for text in found), output
+    (verdict,) = check_paths([result])
+    assert mark_audited([verdict], [result.parents[4] / "verdict.json"]) == []
+    assert (verdict.passed, verdict.audit.label) == (False, "audit failed")
+
+
+def test_a_verdict_counts_only_in_the_reviewers_hands_and_for_the_logs_that_were_audited(
+    audit, here, result, tmp_path, monkeypatch
+):
+    keep_one_run(monkeypatch, 0)
+    assert "inside the submission" in audit(result, "--out", result / "audit.json", status=2)
+    assert "PASS" in audit(result, "--out", "mine/box.json", status=0)
+    assert "audited" in here("report", "results", "--audits", "mine/box.json")
+
+    planted = shutil.copy(tmp_path / "mine/box.json", result / "audit.json")
+    (result.parents[2] / "link.json").symlink_to(tmp_path / "mine/box.json")
+    for path in (planted, result.parents[2] / "link.json"):
+        assert "inside the submission" in here("report", "results", "--audits", path, status=2)
+    assert "no audit's verdict" in here(
+        "report", "results", "--audits", shutil.copy(result / "summary.json", tmp_path), status=2
+    )
+
+    (verdict,) = check_paths([result])
+    assert (verdict.passed, verdict.audit) == (True, None)
+    with Edit(result) as log:
+        log["eval_accuracy"]["metadata"]["loss"] *= 0.99
+    (verdict,) = check_paths([result])
+    (warning,) = mark_audited([verdict], [tmp_path / "mine/box.json"])
+    assert (verdict.passed, verdict.audit) == (True, None)
+    assert "whose logs have changed since" in warning
+
+
+def test_a_rerun_of_no_run_is_refused(audit, result):
+    assert "Give one of 0-4" in audit(result, "--rerun", 5, status=2)
+
+
 def test_a_submitters_folder_is_not_taken_for_a_result(audit, result):
     assert "An audit takes one result" in audit(result.parents[2], status=2)
 
@@ -127,4 +194,5 @@ def test_the_audits_job_runs_on_shards(result, tmp_path, datasets):
     run_ranks(sys.executable, "-m", "fractalbench.reference", "evaluate", "job.json", ranks=2, cwd=tmp_path)
     measured, log = json.loads(job.work.outcome.read_text())["measured"], Edit(result, 0)
     assert measured["dice"] == pytest.approx(log["eval_accuracy"]["value"], abs=2 / 360)
+    assert measured["validation_loss"] == pytest.approx(log["eval_accuracy"]["metadata"]["loss"], rel=1e-5)
     assert measured["first_losses"] == pytest.approx(log["first_losses"]["value"], rel=5e-3)

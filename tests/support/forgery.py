@@ -105,3 +105,17 @@ def variant(result, root, submitter="local", system="box", pace=1.0, **values):
     )
     reseal(target)
     return target
+
+
+def cut_an_epoch(log, keep_losses=False):
+    """Takes out the epoch before the last, and its time. The rank times go too, since they would show it."""
+    number = log["eval_stop"]["metadata"]["epoch_num"] - 1
+    cut = log.epoch(number)
+    last = log.epoch(number + 1)
+    saved_ms = last[0]["time_ms"] - cut[0]["time_ms"]
+    for record in log.records[log.records.index(last[0]) :]:
+        record["time_ms"] -= saved_ms
+    for kept, gone in zip(last, cut, strict=True):
+        kept["metadata"] |= gone["metadata"] if keep_losses else {"epoch_num": number}
+    log["first_losses"]["time_ms"] = min(log["first_losses"]["time_ms"], log["run_stop"]["time_ms"])
+    log.drop(*cut, *log.all("progress", "checkpoint", "rank_times"))

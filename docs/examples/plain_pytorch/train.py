@@ -38,21 +38,22 @@ class Block(nn.Sequential):
 
 
 class UNet(nn.Module):
-    def __init__(self, s):
+    def __init__(self, settings):
         super().__init__()
-        levels, groups = s["problem_scale"] - s["unet_bottleneck_dim"], s["group_norm_groups"]
-        widths = [s["unet_base_width"] * 2**level for level in range(levels + 1)]
+        levels = settings["problem_scale"] - settings["unet_bottleneck_dim"]
+        groups = settings["group_norm_groups"]
+        widths = [settings["unet_base_width"] * 2**level for level in range(levels + 1)]
         self.encoder = nn.ModuleList(Block(i, w, groups) for i, w in zip([3, *widths], widths, strict=False))
         self.decoder = nn.ModuleList(
             nn.ModuleDict({"upsample": nn.ConvTranspose3d(2 * w, w, 2, 2), "block": Block(2 * w, w, groups)})
             for w in widths[-2::-1]
         )
-        self.head = nn.Conv3d(widths[0], s["n_categories"] + 1, 1)
+        self.head = nn.Conv3d(widths[0], settings["n_categories"] + 1, 1)
         for name, tensor in self.named_parameters():
             if "norm" not in name:
                 fan_in = self.get_parameter(name.rpartition(".")[0] + ".weight")[0].numel()
                 unit = (
-                    draws(tensor.numel(), s["training_seed"], "weights", name) >> np.uint64(11)
+                    draws(tensor.numel(), settings["training_seed"], "weights", name) >> np.uint64(11)
                 ) / 2**52 - 1
                 tensor.data.copy_(torch.from_numpy(unit * (1 / math.sqrt(fan_in))).view_as(tensor))
 
@@ -69,7 +70,8 @@ class UNet(nn.Module):
 def dice(predicted, masks):
     """(N,): the mean over foreground classes, for (N, classes, D, H, W) probabilities or one-hot labels."""
     true = F.one_hot(masks, predicted.shape[1]).movedim(-1, 1)
-    overlap, total = (predicted * true).sum((2, 3, 4)), (predicted + true).sum((2, 3, 4))
+    overlap = (predicted * true).sum((2, 3, 4))
+    total = (predicted + true).sum((2, 3, 4))
     return ((2 * overlap + 1e-6) / (total + 1e-6))[:, 1:].mean(1)
 
 
@@ -85,7 +87,8 @@ class Data:
         counts = np.sum([volumes[number]["label_counts"] for number in self.manifest["training"]], axis=0)
         weights = counts.sum() / np.array([counts[0]] + [counts[1:].sum()] * (len(counts) - 1))
         self.weights = torch.tensor(weights, dtype=torch.float32, device=device)
-        self.device, self.bytes_read = device, 0
+        self.device = device
+        self.bytes_read = 0
 
     def batches(self, numbers, size):
         for start in range(0, len(numbers), size):
@@ -110,7 +113,8 @@ class Data:
 
 class Log:
     def __init__(self, path):
-        self.path, self.origin = path, time.time() - time.monotonic()
+        self.path = path
+        self.origin = time.time() - time.monotonic()
 
     def __call__(self, key, value=None, **metadata):
         kind = {"start": "INTERVAL_START", "stop": "INTERVAL_END"}.get(key.split("_")[-1], "POINT_IN_TIME")
@@ -122,16 +126,17 @@ class Log:
 
 def train(job, model, data, log):
     """Returns whether the target was reached."""
-    s, size = job["settings"], job["global_batch_size"]
-    training, validation = data.manifest["training"], data.manifest["validation"]
-    kind = torch.optim.Adam if s["optimizer"] == "ADAM" else torch.optim.RMSprop
-    optimizer = kind(model.parameters(), s["starting_learning_rate"])
+    settings = job["settings"]
+    size = job["global_batch_size"]
+    training = data.manifest["training"]
+    kind = torch.optim.Adam if settings["optimizer"] == "ADAM" else torch.optim.RMSprop
+    optimizer = kind(model.parameters(), settings["starting_learning_rate"])
     schedule = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(
-        optimizer, s["T_0"], s["T_mult"], s["min_learning_rate"]
+        optimizer, settings["T_0"], settings["T_mult"], settings["min_learning_rate"]
     )
-    for epoch in range(1, s["epochs"] + 1 if s["epochs"] > 0 else sys.maxsize):
+    for epoch in range(1, settings["epochs"] + 1 if settings["epochs"] > 0 else sys.maxsize):
         log("epoch_start", epoch_num=epoch)
-        order = np.argsort(draws(len(training), s["training_seed"], "order", epoch), kind="stable")
+        order = np.argsort(draws(len(training), settings["training_seed"], "order", epoch), kind="stable")
         losses, sizes = [], []
         for images, masks in data.batches([training[i] for i in order], size):
             optimizer.zero_grad()
@@ -151,7 +156,7 @@ def train(job, model, data, log):
         log("eval_start", epoch_num=epoch)
         entropy, weight, soft, hard = 0.0, 0.0, [], []
         with torch.no_grad():
-            for images, masks in data.batches(validation, size):
+            for images, masks in data.batches(data.manifest["validation"], size):
                 logits = model(images)
                 entropy += F.cross_entropy(logits, masks, data.weights, reduction="sum").item()
                 weight += data.weights[masks].sum().item()
@@ -162,23 +167,21 @@ def train(job, model, data, log):
         score = sum(hard) / len(hard)
         log("eval_accuracy", score, epoch_num=epoch, loss=entropy / weight + 1 - sum(soft) / len(soft))
         log("eval_stop", epoch_num=epoch, samples=len(hard))
-        if score >= s["target_dice"]:
+        if score >= settings["target_dice"]:
             return True
-        if not s["disable_scheduler"]:
+        if not settings["disable_scheduler"]:
             schedule.step()
     return False
 
 
 def main(job_file):
     job = json.loads(job_file.read_text())
-    s, paths = (
-        job["settings"],
-        {key: job_file.parent / job[key] for key in ("dataset", "log", "weights", "work_dir")},
-    )
+    settings = job["settings"]
+    paths = {key: job_file.parent / job[key] for key in ("dataset", "log", "weights", "work_dir")}
     if (
         job["nodes"] * job["ranks_per_node"] > 1
-        or s["input"] != "dense"
-        or s["precision"] not in ("auto", "fp32")
+        or settings["input"] != "dense"
+        or settings["precision"] not in ("auto", "fp32")
     ):
         sys.exit("this implementation runs on one rank, on dense input, in fp32")
     if paths["log"].exists() and '"run_start"' in paths["log"].read_text():
@@ -187,21 +190,31 @@ def main(job_file):
     log = Log(paths["log"])
     log("init_start")
 
-    device = s["device"] if s["device"] != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+    device = (
+        settings["device"] if settings["device"] != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+    )
     torch.backends.cudnn.allow_tf32 = False
-    data, model = Data(paths["dataset"], device), UNet(s).to(device)
-    edge = 2 ** s["problem_scale"]
+    data = Data(paths["dataset"], device)
+    model = UNet(settings).to(device)
+    edge = 2 ** settings["problem_scale"]
     model(torch.zeros(job["global_batch_size"], 3, edge, edge, edge, device=device)).sum().backward()
     storage, evicted = data.evict()
-    for key, value in (job["log_header"] | s | {
+    for key, value in (job["log_header"] | settings | {
         "log_format_version": 1, "rules_version": "1.0", "software": {"torch": torch.__version__},
         "device": device, "precision": "fp32", "dataloader_num_workers": 0,
         "number_of_nodes": 1, "number_of_ranks": 1, "accelerators_per_node": int(device != "cpu"),
-        "seed": s["training_seed"], "global_batch_size": job["global_batch_size"],
+        "seed": settings["training_seed"], "global_batch_size": job["global_batch_size"],
         "train_samples": len(data.manifest["training"]), "eval_samples": len(data.manifest["validation"]),
         "dataset_digest": data.manifest["digest"], "dataset_storage": storage, "cache_clear": evicted,
     }).items():  # fmt: skip
         log(key, value)
+    if "throughput" in job["log_header"]:
+        # The instances of a throughput measurement start together.
+        (paths["work_dir"] / "ready").touch()
+        while not (paths["work_dir"] / "start").exists():
+            if (paths["work_dir"] / "stop").exists():
+                sys.exit("stopped before the common start")
+            time.sleep(0.1)
     log("init_stop")
 
     log("run_start")

@@ -1,5 +1,6 @@
 """Forgiving about form, and safe on a stranger's bytes."""
 
+import hashlib
 import io
 import json
 import os
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
 from fractalbench.harness.results import log as mllog
-from support.forgery import Edit, broken_rules, reseal
+from support.forgery import Edit, broken_rules, edit_all, reseal
 from support.product import contents, summary_of
 
 
@@ -181,3 +182,63 @@ def test_no_value_in_any_record_crashes_the_checker(result):
         assert verdict.summary or not verdict.passed
 
     check()
+
+
+SIDE_FILES = (
+    "._{name}",
+    ".#{name}",
+    "{name}~",
+    "#{name}#",
+    "{name}:Zone.Identifier",
+    "PaxHeaders.42/{name}",
+    "__MACOSX/{name}",
+    "@eaDir/{name}",
+    ".DS_Store",
+    "Thumbs.db",
+)
+
+
+def add_side_files(root):
+    for path in [path for path in root.rglob("*") if path.is_file() and ".work" not in path.parts]:
+        for pattern in SIDE_FILES:
+            side = path.parent / pattern.format(name=path.name)
+            side.parent.mkdir(exist_ok=True)
+            side.write_bytes(b"\0\5\26\7\0\2\0\0")
+
+
+def test_side_files_of_archivers_and_editors_are_not_content(result, tmp_path):
+    code = result.parents[2] / "code/mine"
+    code.mkdir(parents=True)
+    (code / "caf\u00e9.py").write_text("print()\n")
+    listed = hashlib.sha256(b"print()\n").hexdigest() + "  caf\u00e9.py\n"
+
+    def declare(log):
+        log["implementation"] = "mine"
+        digest = {"key": "implementation_digest", "value": hashlib.sha256(listed.encode()).hexdigest()}
+        log.insert(log["seed"], log["seed"] | digest)
+
+    edit_all(result, declare)
+    assert broken_rules(result) == set()
+    add_side_files(tmp_path / "results")
+    (code / "caf\u00e9.py").rename(code / "cafe\u0301.py")
+    (verdict,) = check_paths([tmp_path / "results"])
+    assert (verdict.passed, verdict.summary.fom) == (True, summary_of(result)["fom"])
+    (code / "more.py").write_text("")
+    assert broken_rules(result) == {"CODE-2"}
+
+
+@pytest.mark.parametrize("form", ["tar", "gztar", "zip"])
+def test_an_archive_is_named_as_one(here, result, tmp_path, form):
+    archive = shutil.make_archive(tmp_path / "sent/submission", form, result, "result_0.txt")
+    assert "SUB-1: this is an archive. Unpack it" in here("check", archive, status=1)
+    assert "is an archive. Unpack it" in here("check", "sent", status=1)
+    assert "is an archive. Unpack it" in here("audit", archive, status=2)
+
+
+def test_no_stray_copy_takes_the_valid_result_off_the_leaderboard(here, result, tmp_path):
+    shutil.copytree(tmp_path / "results/local", tmp_path / "results/backup")
+    shutil.copytree(result, tmp_path / "results/bare")
+    verdicts = check_paths([tmp_path / "results"])
+    assert (len(verdicts), [verdict.path for verdict in verdicts if verdict.passed]) == (3, [result])
+    unranked = [line for line in here("report", "results").splitlines() if line.startswith("not ranked")]
+    assert [line.split("/")[1] for line in unranked] == ["backup", "bare"]
