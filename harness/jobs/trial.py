@@ -1,4 +1,4 @@
-"""The `trial` job: the first steps and validation batches of a run, timed. It keeps nothing that it trains."""
+"""The `trial` job: the first steps and validation batches of a run, timed. It keeps no weights."""
 
 import itertools
 import math

@@ -1,7 +1,8 @@
 """The layouts that fit some hardware, and which of them are best."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -13,6 +14,8 @@ from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
 
 BATCH_REMARK = "Another global batch changes the epochs needed, so a shorter epoch may not be a better score."
+
+_CUTS_TRIED = 4
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,17 @@ class Candidate:
         ).epoch_s
 
 
+def _block_size(shards: tuple[int, ...], bottleneck_edge: int) -> int:
+    """Of the largest block with its halo, at a middle level, where both count."""
+    return math.prod(8 * math.ceil(bottleneck_edge / count) + 2 * (count > 1) for count in shards)
+
+
 @cache
-def _cuts(shards: int, most: int) -> list[tuple[int, ...]]:
-    """Every way to make that many shards with at most `most` along each axis."""
-    counts = [count for count in range(1, min(shards, most) + 1) if shards % count == 0]
-    return [
-        (depth, height, shards // (depth * height))
-        for depth in counts
-        for height in counts
-        if shards % (depth * height) == 0 and shards // (depth * height) <= most
-    ]
+def _cuts(shards: int, bottleneck_edge: int) -> Sequence[tuple[int, ...]]:
+    """The few ways to make that many shards that give the smallest blocks, each in one order of the axes."""
+    counts = [count for count in range(1, min(shards, bottleneck_edge) + 1) if shards % count == 0]
+    cuts = [cut for cut in itertools.combinations_with_replacement(counts, 3) if math.prod(cut) == shards]
+    return sorted(cuts, key=lambda cut: _block_size(cut, bottleneck_edge))[:_CUTS_TRIED]
 
 
 def fitting(
@@ -69,12 +73,12 @@ def fitting(
         if hardware.ranks % replicas:
             continue
         local_batches = [local_batch] if local_batch else range(math.ceil(batch / replicas), 0, -1)
-        for shards in _cuts(hardware.ranks // replicas, settings.bottleneck_edge):
-            for local in local_batches:
-                if local * replicas <= rules.MAX_GLOBAL_BATCH:
-                    changed = replace(settings, dc_num_shards=shards, local_batch_size=local)
-                    if hardware.holds(changed):
-                        yield Candidate(changed, hardware)
+        for local in (local for local in local_batches if local * replicas <= rules.MAX_GLOBAL_BATCH):
+            for cut in _cuts(hardware.ranks // replicas, settings.bottleneck_edge):
+                if not hardware.holds(replace(settings, dc_num_shards=cut, local_batch_size=local)):
+                    continue
+                for shards in dict.fromkeys(itertools.permutations(cut)):
+                    yield Candidate(replace(settings, dc_num_shards=shards, local_batch_size=local), hardware)
 
 
 def _rank(candidate: Candidate) -> tuple[float, int, list[int]]:

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from fractalbench.harness.planning.rows import PART_NAMES, Row, layout_in_words, parts_in_words, shape_in_words, time_in_words
+from fractalbench.harness.planning.rows import (
+    PART_NAMES,
+    Row,
+    layout_in_words,
+    parts_in_words,
+    shape_in_words,
+    time_in_words,
+)
 from fractalbench.harness.projection.projection import Projection
 from fractalbench.harness.report import plots
 from fractalbench.harness.terminal import console
@@ -14,7 +21,18 @@ from fractalbench.harness.terminal.text import counted
 from fractalbench.reference.runtime import atomic
 
 PLOT_FORMATS = ("png", "svg", "pdf")
-_COLUMNS = ("nodes", "ranks", "shards", "global batch", "step", "epoch", "FOM", "wall time", "node-hours", "bound by")
+_COLUMNS = (
+    "nodes",
+    "ranks",
+    "shards",
+    "global batch",
+    "step",
+    "epoch",
+    "FOM",
+    "wall time",
+    "node-hours",
+    "bound by",
+)
 _NO_EPOCHS = "not known, so there is no FOM. Give --epochs, or --from with a result of this problem"
 
 
@@ -27,7 +45,10 @@ def _rows(projection: Projection) -> Iterator[Row]:
     system = projection.system
     times = projection.times
     instances = f", in {counted(system.instances, 'instance')}" if system.instances else ""
-    yield "estimate", f"{system.problem.name} on {shape_in_words(system)}{instances}; nothing below was measured"
+    yield (
+        "estimate",
+        f"{system.problem.name} on {shape_in_words(system)}{instances}; nothing below was measured",
+    )
     yield "layout", f"{layout_in_words(system)}, global batch {system.global_batch}"
     yield "step", f"about {time_in_words(times.step.total_s)}"
     yield "time goes to", parts_in_words(asdict(times.step))
@@ -38,14 +59,20 @@ def _rows(projection: Projection) -> Iterator[Row]:
     if not (projection.epochs and projection.time_to_train_s and projection.wall_time_s):
         yield "epochs", _NO_EPOCHS
         return
-    yield "time to train", f"about {time_in_words(projection.time_to_train_s)}, at {projection.epochs.count:.4g} epochs"
+    yield (
+        "time to train",
+        f"about {time_in_words(projection.time_to_train_s)}, at {projection.epochs.count:.4g} epochs",
+    )
     runs = "all instances at once" if system.instances else counted(projection.runs_in_turn, "run")
     yield "wall time", f"about {time_in_words(projection.wall_time_s)} for {runs}"
     yield "node-hours", f"about {_rounded(projection.node_hours)}"
     if projection.fom:
         yield "FOM", f"about {_rounded(projection.fom)} 1/Ms"
     else:
-        yield "throughput", f"about {_rounded(projection.models_per_hour)} models an hour, if no seed is unlucky"
+        yield (
+            "throughput",
+            f"about {_rounded(projection.models_per_hour)} models an hour, if no seed is unlucky",
+        )
 
 
 def _table_row(projection: Projection) -> list[str]:
@@ -65,7 +92,9 @@ def _say_study(projections: Sequence[Projection]) -> None:
     console.say(f"Estimates for {projections[0].system.problem.name}; nothing below was measured.\n")
     table = [_table_row(projection) for projection in projections]
     filled = [column for column in range(len(_COLUMNS)) if any(row[column] for row in table)]
-    console.say_table([_COLUMNS[column] for column in filled], ([row[column] for column in filled] for row in table))
+    console.say_table(
+        [_COLUMNS[column] for column in filled], ([row[column] for column in filled] for row in table)
+    )
     console.say()
     console.say_rows(
         (counted(one.system.ranks, "rank"), parts_in_words(asdict(one.times.step))) for one in projections
@@ -81,11 +110,20 @@ def say_projections(projections: Sequence[Projection], assumptions: Sequence[str
         console.say_rows(_rows(projections[0]))
     console.say("\nAssumptions:")
     for assumption in assumptions:
-        console.say(textwrap.fill(assumption, 110, initial_indent="- ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False))
+        console.say(
+            textwrap.fill(
+                assumption,
+                110,
+                initial_indent="- ",
+                subsequent_indent="  ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
 
 
 def save_plot(projections: Sequence[Projection], path: Path) -> None:
-    """The step by its parts, and the epoch against perfect scaling. The file's suffix is one of PLOT_FORMATS."""
+    """The step by its parts, and the epoch against perfect scaling. The suffix names the format."""
     figure = plots.new_figure(9, 3.6)
     figure.subplots_adjust(left=0.08, right=0.98, bottom=0.15, top=0.8, wspace=0.25)
     figure.suptitle(f"Estimates for {projections[0].system.problem.name}, not measurements")
@@ -103,7 +141,13 @@ def save_plot(projections: Sequence[Projection], path: Path) -> None:
 
     first = projections[0]
     perfect = [first.times.epoch_s * first.system.ranks / one.system.ranks for one in projections]
-    epochs.plot(labels, [one.times.epoch_s for one in projections], marker="o", color=plots.COLOURS[0], label="estimate")
+    epochs.plot(
+        labels,
+        [one.times.epoch_s for one in projections],
+        marker="o",
+        color=plots.COLOURS[0],
+        label="estimate",
+    )
     epochs.plot(labels, perfect, linestyle="--", color="0.4", label="perfect scaling")
     epochs.set_ylim(bottom=0)
     for axes in (steps, epochs):

@@ -122,7 +122,9 @@ def _speed(system: System, accelerated: bool, request: ProjectionRequest) -> Ran
         return RankSpeed(request.tflops * 1e12, request.tflops * 1e12)
     measured = request.sources.speed
     if measured is None:
-        raise InputError(f"a rank's speed is missing. Give --from with a result or a trial, or {_TFLOPS_HINT}.")
+        raise InputError(
+            f"a rank's speed is missing. Give --from with a result or a trial, or {_TFLOPS_HINT}."
+        )
     if accelerated == (measured.device == "cpu"):
         kinds = ("a CPU", "accelerators") if accelerated else ("an accelerator", "CPUs")
         raise InputError(
@@ -188,7 +190,10 @@ def _epochs(system: System, request: ProjectionRequest) -> ExpectedEpochs | None
     nearest = min(results, key=lambda one: abs(math.log(one.global_batch / system.global_batch)))
     origin = str(nearest.path)
     if nearest.global_batch != system.global_batch:
-        origin += f", whose global batch is {nearest.global_batch}; one of {system.global_batch} may need far more or fewer"
+        origin += (
+            f", whose global batch is {nearest.global_batch}; "
+            f"one of {system.global_batch} may need far more or fewer"
+        )
     elif nearest.division == "open" or not trains_as_closed:
         origin += ", which may have trained with other settings"
     return ExpectedEpochs(nearest.epochs, origin)
@@ -204,8 +209,8 @@ def project(system: System, request: ProjectionRequest) -> Projection:
     if not hardware.holds(system.settings):
         need = hardware.memory(system.settings)
         message = (
-            f"a rank needs about {size(need.accelerator or need.host)}, and the declared memory is too small. "
-            f"{remedies.for_system(system)}"
+            f"a rank needs about {size(need.accelerator or need.host)}, and the declared memory "
+            f"is too small. {remedies.for_system(system)}"
         )
         raise refusal([Fault(system.place("dc_num_shards", "local_batch_size"), message)])
 
@@ -213,7 +218,9 @@ def project(system: System, request: ProjectionRequest) -> Projection:
         return forecast(system.settings, hardware.nodes, hardware.ranks_per_node, hardware.accelerated, these)
 
     times = times_at(rates)
-    gains = {name: 1 - times_at(better).epoch_s / times.epoch_s for name, better in _twice_as_good(rates).items()}
+    gains = {
+        name: 1 - times_at(better).epoch_s / times.epoch_s for name, better in _twice_as_good(rates).items()
+    }
     resource = max(gains, key=gains.__getitem__)
     bottleneck = Bottleneck(resource, gains[resource])
     return Projection(system, times, bottleneck, _epochs(system, request), _start_up_s(request.sources))
@@ -222,15 +229,15 @@ def project(system: System, request: ProjectionRequest) -> Projection:
 def _compute_assumptions(request: ProjectionRequest) -> Iterator[str]:
     measured = request.sources.speed
     if request.tflops:
-        yield f"Each rank sustains {request.tflops:g} TFLOP/s over whole steps, which is far below a device's peak."
+        yield f"Each rank sustains {request.tflops:g} TFLOP/s over whole steps. That is not a device's peak."
     elif measured:
+        speed = metric(measured.speed.training_flops_per_s, "FLOP/s")
         yield (
-            f"Each rank sustains {metric(measured.speed.training_flops_per_s, 'FLOP/s')} on a block of any size, as "
-            f"one did on {measured.problem} in {measured.path} ({measured.processor or measured.device}, "
-            f"{measured.precision})."
+            f"Each rank sustains {speed} on a block of any size, as one did on {measured.problem} in "
+            f"{measured.path} ({measured.processor or measured.device}, {measured.precision})."
         )
         if measured.holds_communication:
-            yield "That speed includes the communication of the measured run, whose log does not tell it apart."
+            yield "That speed includes the measured run's communication, which its log does not tell apart."
 
 
 def _link_in_words(bytes_per_s: float | None, latency_s: float | None) -> str:
@@ -264,7 +271,9 @@ def assumptions(projections: Sequence[Projection], request: ProjectionRequest) -
             found.append(f"A run takes {projection.epochs.count:.4g} epochs, by {projection.epochs.origin}.")
     if any(projection.epochs for projection in projections):
         start_up_s = projections[0].start_up_s
-        start_up = f"{time_in_words(start_up_s)} of start-up a run, as measured" if start_up_s else "no start-up"
+        start_up = (
+            f"{time_in_words(start_up_s)} of start-up a run, as measured" if start_up_s else "no start-up"
+        )
         found.append(f"The wall time holds {start_up}, and no data generation or staging.")
     return list(dict.fromkeys([*found, *request.sources.remarks]))
 

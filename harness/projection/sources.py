@@ -102,7 +102,9 @@ def _start_up_s(run: Run) -> float:
 def _speed_of_result(path: Path, summary: Summary, runs: Sequence[Run]) -> MeasuredSpeed:
     """The median over the runs."""
     layout = Layout(summary.layout.replicas, summary.layout.shards)
-    timings = [timing for run in runs if (timing := Timing.of_log(Training(run.stated.settings, layout), run))]
+    timings = [
+        timing for run in runs if (timing := Timing.of_log(Training(run.stated.settings, layout), run))
+    ]
     speed = RankSpeed(
         statistics.median(timing.speed.training_flops_per_s for timing in timings),
         statistics.median(timing.speed.validation_flops_per_s for timing in timings),
@@ -120,7 +122,9 @@ def _with_result(sources: Sources, path: Path) -> Sources:
     verdict = check_result(path)
     summary = verdict.summary
     if not isinstance(summary, Summary) or summary.score is None:
-        raise InputError(f"{path} is not a campaign with a figure of merit; see `harness check`. {_WHAT_TO_NAME}")
+        raise InputError(
+            f"{path} is not a campaign with a figure of merit; see `harness check`. {_WHAT_TO_NAME}"
+        )
     campaign = MeasuredCampaign(
         path,
         summary.problem,
@@ -165,7 +169,9 @@ def _with_trial(sources: Sources, content: Mapping[str, Any], path: Path) -> Sou
 def _with_doctor(sources: Sources, content: Mapping[str, Any], path: Path) -> Sources:
     _require(content, _DOCTOR, path)
     rates = {key: content["rates"][key] for key in _DOCTOR["properties"]["rates"]["required"]}
-    remark = f"Rates that no flag gives are those in {path}. A larger machine may have more storage bandwidth."
+    remark = (
+        f"Rates that no flag gives are those in {path}. A larger machine may have more storage bandwidth."
+    )
     return replace(sources, rates=GivenRates(**rates), remarks=(*sources.remarks, remark))
 
 

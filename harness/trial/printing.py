@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from fractalbench import rules
 from fractalbench.harness.planning.layouts import BATCH_REMARK
 from fractalbench.harness.planning.rows import (
     Row,
@@ -53,6 +54,13 @@ def _rows(tried: LayoutTrial, timing: Timing, is_one_rank: bool) -> Iterator[Row
     steps = counted(math.ceil(system.settings.training_volumes / system.global_batch), "step")
     validation = time_in_words(timing.validation_time_s)
     yield "epoch time", f"{time_in_words(timing.epoch_time_s)}: {steps}, and {validation} of validation"
+    if not is_one_rank:
+        wall_s = rules.RUNS * timing.epoch_time_s
+        cost = f"{time_in_words(wall_s)} and {system.nodes * wall_s / 3600:.3g} node-hours"
+        yield (
+            "a campaign",
+            f"{cost} for each epoch that its {rules.RUNS} runs need, apart from their start-up",
+        )
 
 
 def _table_row(tried: LayoutTrial) -> list[str]:

@@ -30,13 +30,25 @@ def _row(what, foretold, measured):
 def _json_of(folder, *words):
     """A doctor that finds a fault still gives its rates."""
     command = 'exec "$@" --format json 2>progress.txt'
-    return json.loads(product.run("sh", "-c", command, "sh", product.HARNESS, *words, cwd=folder, status=None))
+    return json.loads(
+        product.run("sh", "-c", command, "sh", product.HARNESS, *words, cwd=folder, status=None)
+    )
 
 
 def _real_epoch(folder, problem, *flags, launch=(), env=None):
     """The first epoch of an ordinary run, by its log."""
     run_dir = folder / f"run-{len(list(folder.glob('run-*')))}"
-    command = ("train", "--problem", problem, "--epochs", 1, "--checkpoint-interval", -1, "--run-dir", run_dir)
+    command = (
+        "train",
+        "--problem",
+        problem,
+        "--epochs",
+        1,
+        "--checkpoint-interval",
+        -1,
+        "--run-dir",
+        run_dir,
+    )
     output = product.run(*launch, product.HARNESS, *command, *flags, cwd=folder, env=env, status=None)
     times = epoch_times(read_run(read_log(run_dir / "log.txt", run_dir)))
     assert times, output
@@ -61,11 +73,15 @@ def two_hosts(folder, name, links):
         doctor = _json_of(folder, "doctor", "system.yml")
         (folder / "doctor.json").write_text(json.dumps(doctor))
         rates = doctor["rates"]
-        link = f"{name} link ({rates['network_bytes_per_s'] / 1e6:.0f} MB/s, {rates['latency_s'] * 1e3:.2f} ms)"
+        link = (
+            f"{name} link ({rates['network_bytes_per_s'] / 1e6:.0f} MB/s, {rates['latency_s'] * 1e3:.2f} ms)"
+        )
         for layout, shards in LAYOUTS.items():
             product.write_system(folder, {"nodes": 2}, launcher=launcher, run={"dc_num_shards": shards})
             _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--save", "rank.json")
-            projected = _json_of(folder, "project", "system.yml", "--from", "rank.json", "--from", "doctor.json")
+            projected = _json_of(
+                folder, "project", "system.yml", "--from", "rank.json", "--from", "doctor.json"
+            )
             flags = ("--dc-num-shards", *shards)
             measured = _real_epoch(folder, "tiny", *flags, launch=pair.launch_command(2), env=ONE_THREAD)
             _row(f"tiny as two {layout}, {link}", [projected["epoch_time_s"]], [measured])

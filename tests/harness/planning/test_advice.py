@@ -232,7 +232,9 @@ def test_init_says_when_it_does_not_understand_a_choice(here, tmp_path):
 
 def test_a_capacity_is_read_rightly_or_refused_as_ambiguous(here, tmp_path):
     def needing_28_gib(capacity):
-        return faults(cluster(512, system=GPUS | {"host_memory_capacity": capacity}, run={"dc_num_shards": [4, 8, 8]}))
+        return faults(
+            cluster(512, system=GPUS | {"host_memory_capacity": capacity}, run={"dc_num_shards": [4, 8, 8]})
+        )
 
     assert needing_28_gib("1,024 GB") == []
     assert "of memory and has 1 GiB" in needing_28_gib("1,024 MB")[0]

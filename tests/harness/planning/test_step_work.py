@@ -34,7 +34,9 @@ def test_the_model_counts_what_the_reference_sends(tmp_path, case):
     block = RankBlock.of(settings, layout, rank)
 
     def modelled(training):
-        work = step_work(settings, layout, block, settings.local_batch_size, accelerated=False, training=training)
+        work = step_work(
+            settings, layout, block, settings.local_batch_size, accelerated=False, training=training
+        )
         return {
             "halo": (len(work.halos), work.halo_bytes),
             "norm": (work.norms.calls, work.norms.bytes),

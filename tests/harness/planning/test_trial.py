@@ -44,7 +44,9 @@ def test_a_trial_times_the_first_steps_of_a_run_and_leaves_nothing(here, system,
 
 def test_the_gate_fails_a_slow_epoch_and_sparse_input_spares_the_dense_files(here, tmp_path):
     write_system(tmp_path)
-    output = here("trial", "system.yml", "--steps", 1, "--input", "sparse", "--max-epoch-time", 1e-3, status=1)
+    output = here(
+        "trial", "system.yml", "--steps", 1, "--input", "sparse", "--max-epoch-time", 1e-3, status=1
+    )
     assert re.search(r"gate +FAILED: an epoch takes \S+ s against at most 0.001 s", output)
     assert [path.name for path in tmp_path.glob("datasets/*/*") if path.is_dir()] == ["sparse"]
 
@@ -65,7 +67,9 @@ def test_one_rank_of_a_cluster_runs_here_without_data(here, tmp_path):
 
 def test_a_rank_that_this_machine_cannot_hold_is_refused(here, tmp_path, monkeypatch):
     monkeypatch.setattr("fractalbench.harness.planning.plan.own_memory", lambda: 8 << 30)
-    write_system(tmp_path, {"nodes": 256}, problem="full", launcher={"kind": "slurm"}, run={"dc_num_shards": [4, 8, 8]})
+    write_system(
+        tmp_path, {"nodes": 256}, problem="full", launcher={"kind": "slurm"}, run={"dc_num_shards": [4, 8, 8]}
+    )
     assert "this machine allows 8 GiB" in here("trial", "system.yml", "--one-rank", status=2)
 
 
@@ -108,7 +112,9 @@ def test_a_layout_out_of_memory_is_a_row_and_other_losses_are_a_fault(system, tm
         f"if {SHARDS} == (2, 1, 1): raise MemoryError\n"
         f"if {SHARDS} == (1, 2, 1): arguments[1].images.mul_(0.5)"
     )
-    system({"ranks_per_node": 2}, launcher={"env": faults.injected(tmp_path, STEP, fault, rank=1, when="True")})
+    system(
+        {"ranks_per_node": 2}, launcher={"env": faults.injected(tmp_path, STEP, fault, rank=1, when="True")}
+    )
     flags = ("--layouts", 3, "--steps", 2, "--save", "trial.json")
     output = product.harness("trial", "system.yml", *flags, cwd=tmp_path, status=1)
     assert re.search(r"\[2, 1, 1\] .* out of memory", output)
@@ -142,7 +148,9 @@ def test_other_code_gets_a_job_of_one_epoch(here, system, tmp_path):
 def test_a_signal_ends_a_trial_and_leaves_nothing(system, tmp_path):
     system()
     with product.start(product.HARNESS, "trial", "system.yml", "--steps", 100_000, cwd=tmp_path) as trial:
-        product.wait_for(lambda: any('"steps"' in path.read_text() for path in tmp_path.glob(".trial*/*/progress*")))
+        product.wait_for(
+            lambda: any('"steps"' in path.read_text() for path in tmp_path.glob(".trial*/*/progress*"))
+        )
         trial.send_signal(signal.SIGTERM)
         assert trial.wait() == 75
     assert os.listdir(tmp_path) == ["system.yml"]
