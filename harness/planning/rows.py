@@ -156,12 +156,22 @@ def _ranking_rows(system: System, hardware: Hardware) -> list[Row]:
     return [("best layouts", _NEXT_LINE.join(lines))]
 
 
+def _staged_bytes(system: System) -> float:
+    """The reference stages only the blocks of a node's ranks. Other code needs whole files."""
+    settings = system.settings
+    whole = settings.volumes * estimates.volume_bytes(settings)
+    if system.implementation or settings.input == "sparse":
+        return whole
+    block_share = math.prod(estimates.largest_block(settings, system.layout)) / int(settings.edge**3)
+    return whole * min(1.0, system.ranks_per_node * block_share)
+
+
 def _place_rows(system: System, results: Path) -> list[Row]:
     rows = [
         ("disk", f"about {size(estimates.dataset_bytes(system.settings))} in {system.places.dataset_dir}")
     ]
     if system.stage_dir:
-        rows.append(("staged in", str(system.stage_dir)))
+        rows.append(("staged in", f"{system.stage_dir}, about {size(_staged_bytes(system))} on each node"))
     if system.container:
         rows.append(("container", f"{system.container.runtime}, {system.container.image}"))
     return [*rows, ("results", str(results))]

@@ -55,6 +55,12 @@ def _real_epoch(folder, problem, *flags, launch=(), env=None):
     return times.first_s
 
 
+def _projected_epoch(folder):
+    _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--save", "rank.json")
+    sources = ("--from", "rank.json", "--from", "doctor.json")
+    return _json_of(folder, "project", "system.yml", *sources)["epoch_time_s"]
+
+
 def trials(folder):
     for problem, steps in STEPS.items():
         product.write_system(folder, problem=problem)
@@ -78,13 +84,15 @@ def two_hosts(folder, name, links):
         )
         for layout, shards in LAYOUTS.items():
             product.write_system(folder, {"nodes": 2}, launcher=launcher, run={"dc_num_shards": shards})
-            _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--save", "rank.json")
-            projected = _json_of(
-                folder, "project", "system.yml", "--from", "rank.json", "--from", "doctor.json"
-            )
             flags = ("--dc-num-shards", *shards)
-            measured = _real_epoch(folder, "tiny", *flags, launch=pair.launch_command(2), env=ONE_THREAD)
-            _row(f"tiny as two {layout}, {link}", [projected["epoch_time_s"]], [measured])
+            foretold = []
+            measured = []
+            for _ in range(ROUNDS):
+                foretold.append(_projected_epoch(folder))
+                measured.append(
+                    _real_epoch(folder, "tiny", *flags, launch=pair.launch_command(2), env=ONE_THREAD)
+                )
+            _row(f"tiny as two {layout}, {link}", foretold, measured)
 
 
 def main(folder, parts=("trials", "fast", "delayed")):

@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fractalbench import rules
+from fractalbench.harness.config import layers
 from fractalbench.harness.planning import plan
 from fractalbench.harness.planning.first_file import first_file
-from fractalbench.harness.planning.runnable import parse_systems
+from fractalbench.harness.planning.runnable import checked_settings, parse_systems
 from fractalbench.reference.runtime.errors import InputError
 from support.product import write_system
 
@@ -149,6 +150,18 @@ def test_auto_keeps_a_study_to_its_scaling(scaling, batches):
     content = cluster(1, run={"dc_num_shards": "auto"}, study={"scaling": scaling, "nodes": [384, 768, 1536]})
     assert [point.global_batch for point in systems(content)] == batches
     assert [point.layout.ranks for point in systems(content)] == [1536, 3072, 6144]
+
+
+def test_auto_also_serves_unscored_runs():
+    (choice,), _ = layers.read_layers([layers.flag_layer({"dc_num_shards": ["auto"]})])
+    settings = checked_settings(rules.problems()["tiny"], choice, ranks=8)
+    assert (settings.dc_num_shards, settings.local_batch_size) == ((2, 1, 1), 1)
+
+
+def test_a_node_stages_only_its_ranks_blocks(here, tmp_path):
+    content = cluster(1536, run={"dc_num_shards": [4, 8, 8]}, stage_dir="/local")
+    (tmp_path / "f.yml").write_text(json.dumps(content))
+    assert f"/local, about {240 * 13 / 64:.3g} GiB on each node" in here("validate", "f.yml")
 
 
 def test_instances_share_the_machine_and_each_has_its_seed():

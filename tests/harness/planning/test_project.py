@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+from fractalbench.harness.commands import flags
 from support.product import ROOT, write_system
 
 H100 = ROOT / "results/fractalbench/results/one-h100/medium"
@@ -14,9 +15,9 @@ MEDIUM_FLOPS = 11.42e12
 
 @pytest.fixture
 def project(here, tmp_path):
-    def figures(*flags, system=GPU, **sections):
+    def figures(*words, system=GPU, **sections):
         write_system(tmp_path, system, **{"problem": "medium", "launcher": {"kind": "slurm"}} | sections)
-        output = here("project", "system.yml", *flags, "--format", "json")
+        output = here("project", "system.yml", *words, "--format", "json")
         return json.JSONDecoder().raw_decode(output)[0]
 
     return figures
@@ -94,8 +95,8 @@ def test_epochs_from_another_global_batch_are_called_that(project):
 
 
 def test_two_replicas_pay_for_their_gradients_once_each_way(project):
-    flags = ("--tflops", 1, "--network", "100MB/s", "--latency", "1ms")
-    figures = project(*flags, system={"nodes": 2}, problem="tiny")
+    words = ("--tflops", 1, "--network", "100MB/s", "--latency", "1ms")
+    figures = project(*words, system={"nodes": 2}, problem="tiny")
     assert figures["step_parts_s"]["gradients_s"] == pytest.approx(
         4 * TINY_PARAMETERS / 100e6 + 2e-3, rel=1e-3
     )
@@ -104,8 +105,8 @@ def test_two_replicas_pay_for_their_gradients_once_each_way(project):
 
 
 def test_two_shards_pay_a_latency_for_each_round(project):
-    flags = ("--tflops", 1e6, "--network", "1PB/s", "--latency", "1ms")
-    figures = project(*flags, system={"nodes": 2}, problem="tiny", run={"dc_num_shards": [2]})
+    words = ("--tflops", 1e6, "--network", "1PB/s", "--latency", "1ms")
+    figures = project(*words, system={"nodes": 2}, problem="tiny", run={"dc_num_shards": [2]})
     # Ten convolutions and ten norms each way, less the image's gradient, and the loss.
     assert figures["step_parts_s"]["halo_s"] == pytest.approx(19e-3, rel=1e-3)
     assert figures["step_parts_s"]["norm_s"] == pytest.approx(21e-3, rel=1e-3)
@@ -156,6 +157,13 @@ def test_the_doctors_rates_serve_unless_a_flag_gives_one(project, tmp_path):
     options = {"system": GPU | {"nodes": 2}}
     by_doctor = project("--tflops", 100, "--from", "d.json", "--latency", "5\u00b5s", **options)
     assert by_doctor["step_time_s"] == project("--tflops", 100, *LINKS, **options)["step_time_s"]
+
+
+def test_rates_and_times_are_read_with_their_units():
+    rates = {"25GB/s": 25e9, "1.5 GiB/s": 1.5 * 2**30, "800MBps": 8e8, "2e3 kB/sec": 2e6, ".5TB/s": 5e11}
+    assert {text: flags.rate(text) for text in rates} == rates
+    times = {"5us": 5e-6, "5 \u03bcs": 5e-6, "0.2ms": 2e-4, "700ns": 7e-7, "0s": 0}
+    assert {text: flags.duration(text) for text in times} == pytest.approx(times)
 
 
 REFUSED = {
