@@ -144,7 +144,7 @@ def _activation_bytes_per_voxel(settings: Settings, item: int) -> float:
     pooled = above_bottleneck / 8 * (item + 8)
     # A block keeps four tensors of its width, and a level has two blocks and a concatenation.
     if settings.activation_checkpointing:
-        kept = item * (4 * above_bottleneck + bottleneck + 4 * base)
+        kept = item * (3 * above_bottleneck + bottleneck + 4 * base)
     else:
         kept = item * (10 * above_bottleneck + 4 * bottleneck)
     in_flight = base * (item + 2 * 4) + 4 * 4 * settings.classes

@@ -9,11 +9,8 @@ from dataclasses import dataclass
 
 from fractalbench.harness.planning import estimates
 from fractalbench.harness.planning.step_work import AllReduces, RankBlock, StepWork, step_work
-from fractalbench.reference.layout import Layout
+from fractalbench.reference.layout import DIRECT_SUM_SHARDS, Layout
 from fractalbench.reference.settings import Settings
-
-# On CPUs, this many shards send their small sums straight to each other, which takes one latency.
-_DIRECT_SUM_SHARDS = 27
 
 
 @dataclass(frozen=True)
@@ -146,8 +143,9 @@ class _Model:
 
     def _norms(self, work: StepWork) -> float:
         shards = self.layout.shards_per_sample
-        if self.accelerated or shards > _DIRECT_SUM_SHARDS:
+        if self.accelerated or shards > DIRECT_SUM_SHARDS:
             return self._all_reduces(work.norms, shards)
+        # A few CPU shards send their small sums straight to each other.
         link = self.rates.intra_node if self._stays_in_node(shards) else self.rates.network
         return work.norms.calls * link.latency_s
 
