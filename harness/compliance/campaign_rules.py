@@ -109,6 +109,9 @@ def _by_release(runs: Sequence[Run]) -> list[Sequence[Run]]:
 def settings_are_shared(runs: Sequence[Run]) -> Iterator[Finding]:
     releases = _by_release(runs)
     settings = [key for key in rules.schema("settings")["properties"] if key != "training_seed"]
+    if runs[0].stated.throughput:
+        # Left at auto, this follows an instance's share of its node's CPUs, which need not divide evenly.
+        settings.remove("dataloader_num_workers")
     for key in (*_SHARED, *settings):
         for group in releases if key in _OF_A_RELEASE else [runs]:
             yield from _differing(group, key)

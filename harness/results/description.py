@@ -60,8 +60,10 @@ def contradictions(declared: Mapping[str, Any], measured: Mapping[str, str]) -> 
     machine = hardware.trusted(measured)
     return {
         field: f"{field} is declared as {quoted(declared[field])}, but was measured as {quoted(found)}"
-        for field, found in machine.items()
-        if field in declared and not hardware.agrees(field, str(declared[field]), machine)
+        for field in hardware.FIELDS
+        if field in declared
+        and (found := machine.get(field))
+        and not hardware.agrees(field, str(declared[field]), machine)
     }
 
 
@@ -134,5 +136,6 @@ def describe(declared: Mapping[str, Any], stated: RunValues) -> dict[str, Any]:
     """From a system file's `system` section and a log. A measurement replaces a claim that it refutes."""
     claims = without_refuted(declared, stated)
     framework = f"PyTorch {stated.software['torch']}" if "torch" in stated.software else ""
-    measured = {"framework": framework, "other_software_stack": stated.software, **stated.machine}
+    measured = {"framework": framework, "other_software_stack": stated.software}
+    measured |= hardware.trusted(stated.machine)
     return logged_fields(stated) | {key: claims.get(key) or measured.get(key, "") for key in declarable()}

@@ -52,7 +52,7 @@ def can_overlap(first: set[str], second: set[str]) -> bool:
 def trusted(machine: Mapping[str, str]) -> dict[str, str]:
     """Where Linux named no processor it named no sockets either, so the counts are guesses."""
     guessed = COUNTS if machine.get(PROCESSOR) in _ARCHITECTURES else ()
-    return {field: machine[field] for field in FIELDS if field in machine and field not in guessed}
+    return {field: text for field, text in machine.items() if field not in guessed}
 
 
 def _model_numbers(text: str, pattern: str) -> set[tuple[str, str]]:

@@ -16,7 +16,7 @@ _END_SLACK_FRACTION = 0.001
 
 
 @dataclass
-class Segment:
+class TimedSegment:
     start: Record
     description: Record | None
     """Its `segment_start`, which the first segment of a log may lack."""
@@ -38,7 +38,7 @@ class Segment:
 
 @dataclass
 class Timeline:
-    segments: list[Segment] = field(default_factory=list)
+    segments: list[TimedSegment] = field(default_factory=list)
     trained: list[Record] = field(default_factory=list)
     """The `epoch_stop` of each epoch, without those that a later segment repeated."""
     validated: list[Record] = field(default_factory=list)
@@ -77,7 +77,7 @@ class _Replay:
     def __init__(self, log: Log) -> None:
         self.timeline = Timeline()
         self._log = log
-        self._segment: Segment | None = None
+        self._segment: TimedSegment | None = None
         # The record that is due next: PHASES[self._phase] of this epoch.
         self._epoch = 1
         self._phase = 0
@@ -113,7 +113,7 @@ class _Replay:
             self._note_time(self._segment, record)
 
     def _open(self, start: Record, description: Record | None) -> None:
-        self._segment = Segment(start, description, start, start)
+        self._segment = TimedSegment(start, description, start, start)
         self.timeline.segments.append(self._segment)
 
     def _continue(self, record: Record) -> None:
@@ -153,7 +153,7 @@ class _Replay:
             del records[self._epoch - 1 :]
         timeline.last_epoch_start = None
 
-    def _note_time(self, segment: Segment, record: Record) -> None:
+    def _note_time(self, segment: TimedSegment, record: Record) -> None:
         gap = record.time_ms - segment.latest.time_ms
         if gap >= 0:
             segment.latest = record
@@ -166,7 +166,7 @@ class _Replay:
                     "TIME-1", record, f"{record.key} is {-gap / 1000:g} s earlier than a record before it"
                 )
 
-    def _within(self, segment: Segment, record: Record) -> None:
+    def _within(self, segment: TimedSegment, record: Record) -> None:
         self._note_time(segment, record)
         if record.key in PHASES:
             self._follow_epochs(record)

@@ -37,6 +37,10 @@ class TimeSplit:
     def of(cls, logged: Mapping[str, Any]) -> Self:
         return cls(logged["quantiles"], tuple(map(SlowRank.of, logged["slowest"])), logged)
 
+    def median(self, part: str) -> float:
+        """Over ranks."""
+        return self.quantiles[part][2]
+
 
 @dataclass(frozen=True)
 class PeakMemory:
