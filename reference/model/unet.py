@@ -15,9 +15,10 @@ class Block(nn.Module):
         self.conv2 = nn.Conv3d(width, width, 3, padding=1, bias=False)
         self.norm2 = nn.GroupNorm(groups, width)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        """Several inputs are concatenated along the channels."""
-        x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
+    def forward(self, x: Tensor, appended: Tensor | None = None) -> Tensor:
+        """`appended` is concatenated to x along the channels."""
+        if appended is not None:
+            x = torch.cat([x, appended], dim=1)
         x = F.relu(self.norm1(self.conv1(x)), inplace=True)
         return F.relu(self.norm2(self.conv2(x)), inplace=True)
 

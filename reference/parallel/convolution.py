@@ -61,44 +61,58 @@ def _convolve_backward(
 
 
 class _Convolution(torch.autograd.Function):
+    """Takes no *args, with which torch.compile cannot tell whether `forward` wants a context."""
+
     @staticmethod
     def forward(
-        ctx: Any, weight: Tensor, handle: int, widths: tuple[int, ...], relu: bool, *inputs: Tensor
+        ctx: Any,
+        x: Tensor,
+        appended: Tensor | None,
+        weight: Tensor,
+        handle: int,
+        widths: tuple[int, ...],
+        relu: bool,
     ) -> Tensor:
-        padded = halo.pad(inputs, widths, relu=relu)
+        padded = halo.pad([x] if appended is None else [x, appended], widths, relu=relu)
         if any(widths):
             _fill_halo(padded, handle)
         ctx.save_for_backward(padded, weight)
-        ctx.constants = (handle, widths, relu, [tensor.shape[1] for tensor in inputs])
+        ctx.constants = (handle, widths, relu, x.shape[1])
         return _convolve(padded, weight, _padding(widths))
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         padded, weight = ctx.saved_tensors
         handle, widths, relu, channels = ctx.constants
-        needs_input_grad = any(ctx.needs_input_grad[4:])
+        needs_input_grad = ctx.needs_input_grad[0] or ctx.needs_input_grad[1]
         gradients = _convolve_backward(grad_output, padded, weight, handle, needs_input_grad)
+        grad_weight = gradients[0]
         if not needs_input_grad:
-            return gradients[0], None, None, None, *[None] * len(channels)
+            return None, None, grad_weight, None, None, None
 
         grad_input = halo.interior(gradients[1], widths)
         if relu:
             grad_input = torch.ops.aten.threshold_backward(grad_input, halo.interior(padded, widths), 0)
-        return gradients[0], None, None, None, *grad_input.split(channels, dim=1)
+        if channels == padded.shape[1]:
+            return grad_input, None, grad_weight, None, None, None
+        return grad_input[:, :channels], grad_input[:, channels:], grad_weight, None, None, None
 
 
 class MeshConvolution(nn.Module):
-    """Convolves the concatenation of its inputs along the channels, after a ReLU if `relu_first`."""
+    """Convolves its input, after a ReLU if `relu_first`."""
 
     def __init__(self, plain: nn.Conv3d, mesh: Mesh, *, relu_first: bool = False) -> None:
         super().__init__()
         self.weight = plain.weight
         self._constants = (mesh.handle, mesh.layout.halo_widths, relu_first)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        device = self.weight.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.weight.dtype
+    def forward(self, x: Tensor, appended: Tensor | None = None) -> Tensor:
+        """`appended` is concatenated to x along the channels."""
+        device = x.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+        if appended is not None:
+            appended = appended.to(dtype)
         output: Tensor = _Convolution.apply(  # type: ignore[no-untyped-call]
-            self.weight.to(dtype), *self._constants, *[tensor.to(dtype) for tensor in inputs]
+            x.to(dtype), appended, self.weight.to(dtype), *self._constants
         )
         return output

@@ -87,8 +87,8 @@ class MeshBlock(nn.Module):
         self.conv2 = MeshConvolution(plain.conv2, mesh, relu_first=True)
         self.norm2 = plain.norm2
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        x = self.norm1(self.conv1(*inputs))
+    def forward(self, x: Tensor, appended: Tensor | None = None) -> Tensor:
+        x = self.norm1(self.conv1(x, appended))
         return F.relu(self.norm2(self.conv2(x)), inplace=True)
 
 

@@ -33,7 +33,7 @@ def results(layer, x):
 
 
 @pytest.mark.parametrize("padding", list(itertools.product((0, 1), repeat=3)))
-@pytest.mark.parametrize("shape", [(1, 3, 3, 4, 5), (1, 5, 3, 3, 3), (3, 4, 23, 19, 17)])
+@pytest.mark.parametrize("shape", [(1, 3, 3, 4, 5), (1, 5, 3, 3, 3), (3, 4, 41, 19, 17)])
 def test_the_convolutions_gradients(padding, shape):
     x = block(*shape).requires_grad_()
     weight = block(6, shape[1], 3, 3, 3).requires_grad_()
