@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fractalbench.harness.launch import batch_script, container, slurm
 from fractalbench.harness.launch.diagnosis import last_lines
-from fractalbench.harness.launch.launchers import Shape, Srun
+from fractalbench.harness.launch.launchers import Shape, Srun, without_rank
 from fractalbench.harness.launch.settings import LauncherSettings
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.slurm import QueueEntry
@@ -39,9 +39,13 @@ def _can_reach_slurm() -> bool:
 
 
 def _outside_any_job() -> dict[str, str]:
+    """sbatch hands its environment on, where the variables of one job would mislead the next."""
+    environment = without_rank(os.environ)
+    if "SLURM_JOB_ID" not in environment:
+        return environment
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environment.items()
         if name in _CLIENT_VARIABLES or not name.startswith("SLURM_")
     }
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from fractalbench.harness.launch.launchers import RANK_VARIABLES
+from fractalbench.harness.launch.slurm import CPU_VARIABLES
 from fractalbench.reference.provenance import image_build
 
 IMAGE_PYTHON = "/opt/fractalbench/bin/python"
@@ -26,7 +27,8 @@ _GPU_DEVICES = {"amd": ("/dev/kfd", "/dev/dri"), "intel": ("/dev/dri",)}
 _PASSED = (
     *sorted(RANK_VARIABLES),
     *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"),
-    *("OMP_NUM_THREADS", "SLURM_JOB_CPUS_PER_NODE", "SLURM_CPUS_PER_TASK"),
+    "OMP_NUM_THREADS",
+    *CPU_VARIABLES,
 )
 
 

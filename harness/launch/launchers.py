@@ -45,11 +45,10 @@ class Command:
 
 def without_rank(environment: Mapping[str, str]) -> dict[str, str]:
     """The harness may itself run in a job step, and its ranks must not inherit that place."""
-    return {
-        name: value
-        for name, value in environment.items()
-        if name not in RANK_VARIABLES and name != "LOCAL_WORLD_SIZE" and not name.startswith("SLURM_CPU_BIND")
-    }
+    inherited = {*RANK_VARIABLES, "LOCAL_WORLD_SIZE"}
+    if "SLURM_STEP_ID" in environment:
+        inherited |= {name for name in environment if name.startswith("SLURM_CPU_BIND")}
+    return {name: value for name, value in environment.items() if name not in inherited}
 
 
 def rank_variables(index: int, size: int, local_index: int) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from fractalbench.harness.launch.launchers import Shape
+from fractalbench.harness.launch.launchers import Shape, without_rank
 from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings, has_option
 from fractalbench.reference.runtime.errors import RunError, describe
 
@@ -17,8 +17,14 @@ _GPU_OPTIONS = (
     *("--gres", "-G", "--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"),
     *("--ntasks-per-gpu", "--tres-per-task"),
 )
-_CPU_OPTIONS = ("-c", "--cpus-per-task", "--cpus-per-gpu", "--hint", "--threads-per-core")
-_CPU_VARIABLES = ("SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_HINT", "SLURM_THREADS_PER_CORE")
+# After any of these, a step has fewer CPUs to share out than its job's variables say.
+_CPU_OPTIONS = ("--cpus-per-gpu", "--hint", "--threads-per-core")
+_CPU_CHOICES = (
+    *("SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_HINT", "SLURM_THREADS_PER_CORE"),
+    "SLURM_CPU_BIND",
+)
+CPU_VARIABLES = (*_CPU_CHOICES, "SLURM_JOB_CPUS_PER_NODE", "SLURM_CPUS_PER_TASK")
+"""All that `step_cpus` reads in a batch job."""
 # ASCII's separators of fields and records, since a script's path may hold blanks and line ends.
 _FIELD = "\x1f"
 _RECORD = "\x1e"
@@ -132,9 +138,11 @@ def step_cpus(settings: LauncherSettings, shape: Shape, environment: Mapping[str
     """An equal share of neighbouring cores for each rank, where Slurm's default may be a single one."""
     # The shell of `srun --pty` is a step, for whose CPUs the next step would wait for ever.
     options = ["--overlap"] if "SLURM_STEP_ID" in environment else []
+    environment = without_rank(environment) | dict(settings.env)
     site_chooses = (
-        has_option(settings.options, *_CPU_OPTIONS)
-        or any(name in environment for name in _CPU_VARIABLES)
+        has_option(settings.options, "-c", "--cpus-per-task", *_CPU_OPTIONS)
+        or has_option(settings.batch.options, *_CPU_OPTIONS)
+        or any(name in environment for name in _CPU_CHOICES)
         or any(re.search("(map|mask)_(cpu|ldom)", word) for word in settings.options)
     )
     # Such as 72(x2),36.

@@ -50,7 +50,8 @@ def test_launchers(launcher, expected):
 
 def test_ranks_do_not_inherit_the_harnesss_own_place():
     inherited = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "PMI_RANK": "0", "SLURM_JOB_ID": "7"}
-    assert without_rank(inherited | {"SLURM_CPU_BIND_LIST": "0x1"}) == {"SLURM_JOB_ID": "7"}
+    assert without_rank(inherited) == {"SLURM_JOB_ID": "7"}
+    assert without_rank({"SLURM_STEP_ID": "0", "SLURM_CPU_BIND": "mask_cpu:0x1"}) == {"SLURM_STEP_ID": "0"}
 
 
 def test_flux_gets_the_two_interrupts_that_cancel_its_job(tmp_path):
@@ -73,6 +74,9 @@ def test_flux_gets_the_two_interrupts_that_cancel_its_job(tmp_path):
         ({"wrapper": ("bind",)}, {}, "--cpus-per-task=9 --cpu-bind=none --distribution=block:block"),
         ({"options": ("-c4",)}, {"SLURM_STEP_ID": "0"}, "--overlap"),
         ({"options": ("--cpu-bind=mask_cpu:1,2",)}, {}, ""),
+        ({}, {"SLURM_CPU_BIND": "none"}, ""),
+        ({"env": {"SRUN_CPUS_PER_TASK": "3"}}, {}, ""),
+        ({"batch": BatchSettings(options=("--threads-per-core=1",))}, {}, ""),
         ({}, {"SLURM_HINT": "nomultithread"}, ""),
     ],
 )
