@@ -41,6 +41,9 @@ import sys
 from fractalbench.harness.cli import main, parser
 parser().format_help()
 for words in (["validate", "system.yml"], ["check", "results/fractalbench"],
+              ["compare", "results/fractalbench/results/two-cores/tiny",
+               "results/fractalbench/results/two-cores-shards/tiny"],
+              ["project", "docs/examples/gpu-node.yml", "--tflops", "300"],
               ["report", "results/fractalbench", "--out", {str(tmp_path)!r}]):
     assert main(words) == 0
 assert not {{"torch", "numba"}} & set(sys.modules)

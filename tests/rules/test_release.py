@@ -18,6 +18,7 @@ from support import workload
 from support.product import ROOT, contents, statistics, summary_of
 
 STORED = ROOT / "tests/fixtures/release-1.0"
+OLD_RESULT = STORED / "submission/fractalbench/results/two-cores-shards/tiny"
 PUBLISHED = sorted(path.parent for path in ROOT.glob("results/fractalbench/results/*/*/summary.json"))
 
 
@@ -74,7 +75,8 @@ def test_every_convergence_point_has_enough_runs():
 
 
 def test_a_data_set_and_a_stopped_run_of_release_1_0_go_on(here, tmp_path):
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    for name in ("datasets", "run"):
+        shutil.copytree(STORED / name, tmp_path / name)
     before = contents(tmp_path / "datasets")
     output = here("train", "--restart", "--run-dir", "run", status=1)
     assert "data: reused" in output
@@ -86,9 +88,18 @@ def test_a_data_set_and_a_stopped_run_of_release_1_0_go_on(here, tmp_path):
     assert '"checkpoint": {"epoch": 2, "step": 2}' in (tmp_path / "run/log.txt").read_text()
 
 
+def test_a_result_of_release_1_0_keeps_its_score_and_ranks_with_later_ones(here, tmp_path):
+    here("report", STORED / "submission", ROOT / "results/fractalbench")
+    leaderboard = json.loads((tmp_path / "report/leaderboard.json").read_text())
+    (board,) = (board for board in leaderboard["boards"] if board["problem"] == "tiny")
+    (old,) = (entry for entry in board["entries"] if entry["path"] == str(OLD_RESULT))
+    assert old["summary"]["fom"] == summary_of(OLD_RESULT)["fom"]
+    assert len(board["entries"]) > 1
+
+
 def test_a_system_file_of_release_1_0_opens():
-    (system,) = read_systems(PUBLISHED[0] / "system.yml")
-    assert system.folder_name == PUBLISHED[0].parent.name
+    (system,) = read_systems(OLD_RESULT / "system.yml")
+    assert system.folder_name == "two-cores-shards"
 
 
 def test_every_package_is_installed():

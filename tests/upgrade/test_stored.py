@@ -7,7 +7,17 @@ import sys
 import pytest
 
 from fractalbench.reference.provenance import reference_digest
-from support.product import contents, logged, records, result_in, run, statistics, summary_of, write_system
+from support.product import (
+    contents,
+    harness,
+    logged,
+    records,
+    result_in,
+    run,
+    statistics,
+    summary_of,
+    write_system,
+)
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(1500)]
 
@@ -81,3 +91,11 @@ def test_its_example_implementation_runs_under_this_harness(site, tmp_path):
     old_schema = json.loads((site.source / "rules/schemas/job.schema.json").read_text())
     job = json.loads(max(result_in(tmp_path).glob(".work/*-train/job.json")).read_text())
     assert set(old_schema["required"]) <= set(job)
+
+
+def test_every_result_that_it_published_passes_with_its_score(old_source):
+    output = harness("check", "results", "--format", "json", cwd=old_source)
+    checked = json.loads(output)["checked"]
+    assert len(checked) == 6
+    for one in checked:
+        assert (one["findings"], one["summary"]["fom"]) == ([], summary_of(old_source / one["path"])["fom"])
