@@ -60,7 +60,7 @@ def save_prediction(measured: Mapping[str, Any], folder: ResultFolder) -> None:
 def publish_description(system: System, folder: ResultFolder, stated: RunValues) -> None:
     """Writes systems/NAME.json, unless that would contradict other results of the system."""
     for message in description.refuted(system.description, stated).values():
-        console.warn(f"{message}; the measurement is published")
+        console.warn(f"{message}; that claim is not published")
     shared = _shared_description(folder)
     if all(shared.get(key, value) == value for key, value in description.logged_fields(stated).items()):
         folder.description.parent.mkdir(exist_ok=True)

@@ -40,6 +40,13 @@ class Judgement:
         return [f"{name:<14}{text}" for name, text in self.rows()]
 
 
+def discrediting_fault(verdict: Verdict) -> Finding | None:
+    """The first fault that makes its figures worthless. One that only leaves it unfit to submit does not."""
+    summary = verdict.summary or verdict.throughput
+    excused = summary.unfit_to_submit if summary else ()
+    return next((one for one in verdict.findings if one.is_fault and one.rule not in excused), None)
+
+
 def read_baseline(path: Path) -> Summary | ThroughputSummary:
     verdict = check_result(path) if path.is_dir() else None
     if verdict and verdict.passed and (summary := verdict.summary or verdict.throughput):
@@ -83,6 +90,8 @@ class Acceptance:
             return _refused(verdict, "there is no FOM to accept")
         if obstacle := self._obstacle(Workload.of(summary)):
             return _refused(verdict, obstacle)
+        if discrediting_fault(verdict):
+            return Judgement(verdict, remarks=("No gate was applied, since the result breaks the rules.",))
 
         if isinstance(summary, Summary):
             judgement = self._judge_runs(verdict, summary)
@@ -126,8 +135,8 @@ class Acceptance:
                     f"{describe_change(comparison.equal_epochs_fom)} on the baseline's. --equal-epochs "
                     "judges by that, and leaves luck out."
                 )
-        elif self.equal_epochs:
-            yield from _unanchored_epochs(summary, self.equal_epochs)
+        elif self.equal_epochs or self.max_epoch_time:
+            yield from _unanchored(summary, self.equal_epochs)
         score = summary.scored
         explained = score.epochs * score.epoch_time.value / score.measured_time_s
         if self.max_epoch_time and explained < _LEAST_EXPLAINED:
@@ -137,15 +146,17 @@ class Acceptance:
             )
 
 
-def _unanchored_epochs(summary: Summary, epochs: float) -> Iterator[str]:
-    """Without a baseline nothing ties E to a global batch, and a larger batch has quicker epochs and more."""
+def _unanchored(summary: Summary, epochs: float | None) -> Iterator[str]:
+    """Without a baseline nothing ties a limit to a global batch, and a larger one has quicker epochs."""
     batch = summary.layout.global_batch_size
     usual_batch = rules.problems()[summary.problem].global_batch
     if batch != usual_batch:
         yield (
-            f"The global batch is {batch}, and the problem's own {usual_batch}. A FOM at equal epochs holds "
-            "for one global batch only, so make sure that any limit was set for this one."
+            f"The global batch is {batch}, and the problem's own {usual_batch}. The batch changes the time "
+            "of an epoch and the epochs needed, so make sure that any limit was set for this one."
         )
+    if epochs is None:
+        return
     if is_far(summary.scored.epochs / epochs):
         yield (
             f"The runs needed {summary.scored.epochs:.2f} epochs, far from {epochs:g}. A machine that "

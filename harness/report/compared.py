@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from fractalbench.harness.compliance.acceptance import discrediting_fault
 from fractalbench.harness.compliance.checker import check_result
 from fractalbench.harness.report.submitted import description_of
 from fractalbench.harness.results import description
@@ -82,10 +83,8 @@ class Compared:
     def read(cls, path: Path, *, with_description: bool) -> Self:
         verdict = check_result(path)
         summary = verdict.summary or verdict.throughput
-        excused = summary.unfit_to_submit if summary else ()
-        for finding in verdict.findings:
-            if finding.is_fault and finding.rule not in excused:
-                return cls(path, f"{finding.rule}: {finding.message}")
+        if fault := discrediting_fault(verdict):
+            return cls(path, f"{fault.rule}: {fault.message}")
         if summary is None:
             return cls(path, "it has no score")
         run = next(run for run in verdict.runs if run.has_ended)

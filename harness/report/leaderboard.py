@@ -128,9 +128,13 @@ def _reasons(verdict: Verdict) -> list[str]:
 
 def _hardware(verdict: Verdict, summary: Summary) -> str:
     """What the ranks measured comes before what the submitter declared."""
-    if summary.device == "cpu":
-        return summary.processor or str(description_of(verdict).get("host_processor_model_name", ""))
-    return summary.accelerator or str(description_of(verdict).get("accelerator_model_name", ""))
+    on_cpus = summary.device == "cpu"
+    if measured := summary.processor if on_cpus else summary.accelerator:
+        return measured
+    declared = description_of(verdict).get(
+        "host_processor_model_name" if on_cpus else "accelerator_model_name"
+    )
+    return f"{declared} (declared)" if declared else ""
 
 
 def _epochs_by_workload(summaries: Iterable[Summary]) -> Mapping[Workload, float]:

@@ -24,7 +24,6 @@ _PART_COLOURS = {
     "rest": "#b0b6be",
 }
 _KINDS_OF_COMMUNICATION = ("halo", "norm", "gradients")
-_MEDIAN = 2  # Its place among the five quantiles of a log's rank_times.
 
 
 def new_figure(width: float, height: float, **options: Any) -> "Figure":
@@ -106,7 +105,7 @@ def time_parts(run: Run) -> dict[str, float]:
     """Seconds, of the median rank where ranks differ. Checkpoints and repeated work are among the rest."""
     parts = {}
     if times := run.measured.rank_times:
-        parts = _step_parts({part: times.quantiles[part][_MEDIAN] for part in _logged_parts(times.quantiles)})
+        parts = _step_parts({part: times.median(part) for part in _logged_parts(times.quantiles)})
     parts["validation"] = run.timeline.validation_seconds
     parts["rest"] = max(0.0, run.timeline.seconds - sum(parts.values()))
     return parts
@@ -151,7 +150,7 @@ def rank_steps(run: Run) -> Any:
     ]
     _stack_bars(axes, bars, [f"rank {slow.rank}" for slow in times.slowest])
     if run.stated.number_of_ranks > len(bars):
-        usual = times.quantiles["input_s"][_MEDIAN] + times.quantiles["compute_s"][_MEDIAN]
+        usual = times.median("input_s") + times.median("compute_s")
         axes.axvline(to_ms_a_step * usual, color="black", linestyle="--", linewidth=1, label="median")
     return axes
 

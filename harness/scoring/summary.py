@@ -18,7 +18,6 @@ from fractalbench.harness.scoring.result_score import NO_SCORE, Score, has_later
 from fractalbench.harness.scoring.run_summary import RunSummary
 
 FORMAT_VERSION = 1
-_MEDIAN = 2  # Its place among the five quantiles of a log's rank_times.
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ def _slowest_rank(runs: Sequence[Run]) -> SlowestRank | None:
     excess: dict[tuple[int, str], float] = defaultdict(float)
     usual = 0.0
     for times in filter(None, (run.measured.rank_times for run in runs)):
-        median = times.quantiles["input_s"][_MEDIAN] + times.quantiles["compute_s"][_MEDIAN]
+        median = times.median("input_s") + times.median("compute_s")
         usual += median
         for slow in times.slowest:
             excess[slow.rank, slow.host] += slow.seconds["input_s"] + slow.seconds["compute_s"] - median

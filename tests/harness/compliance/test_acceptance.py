@@ -9,7 +9,7 @@ from fractalbench.harness import cli
 from fractalbench.harness.commands.gate_flags import gate_argv, read_gates
 from fractalbench.harness.compliance.acceptance import Acceptance
 from support import timings
-from support.forgery import variant
+from support.forgery import Edit, variant
 from support.product import summary_of, write_system
 from support.timings import H100
 
@@ -116,6 +116,7 @@ def test_what_a_pass_at_equal_epochs_could_hide_is_remarked_on(changes, remark):
 def test_a_larger_batch_does_not_buy_a_pass_in_silence():
     _, said = judged(timings.summary([40] * 5, epoch_s=1, batch=72), min_fom=30000, equal_epochs=4)
     assert ("The global batch is 72" in said, "40.00 epochs, far from 4" in said) == (True, True)
+    assert "The global batch is 72" in judged(timings.summary([40] * 5, batch=72), max_epoch_time=9)[1]
 
 
 def test_time_that_a_gate_on_the_epoch_cannot_see_is_remarked_on():
@@ -157,6 +158,13 @@ def test_the_figures_of_each_gate_are_in_json_and_junit(here):
     figures = {one.get("name"): json.loads(one.get("value")) for one in suite.iter("property")}
     assert (figures["min-fom.value"], figures["epoch_time_s"]) == (floor["value"], ceiling["value"])
     assert suite.find("testcase/failure").get("message") == "ACCEPT-1"
+
+
+def test_no_gate_passes_on_figures_from_logs_that_break_the_rules(here, result):
+    with Edit(result) as log:
+        log["target_dice"] = 0.5
+    (checked,) = json.loads(here("check", result, "--min-fom", 1, "--format", "json", status=1))["checked"]
+    assert (checked["gates"], "No gate was applied" in checked["remarks"][0]) == ([], True)
 
 
 def test_a_batch_job_gets_the_same_gates():
