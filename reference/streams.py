@@ -22,9 +22,8 @@ def stream(seed: int, *identity: str | int) -> int:
 
 def integers(key: int, count: int, start: int = 0) -> NDArray[np.uint64]:
     """Draws `start` to `start + count - 1`."""
-    state: NDArray[np.uint64] = np.arange(start + 1, start + count + 1, dtype=np.uint64) * GAMMA + np.uint64(
-        key
-    )
+    positions = np.arange(start + 1, start + count + 1, dtype=np.uint64)
+    state: NDArray[np.uint64] = positions * GAMMA + np.uint64(key)
     state = (state ^ (state >> np.uint64(30))) * MIX_1
     state = (state ^ (state >> np.uint64(27))) * MIX_2
     state ^= state >> np.uint64(31)

@@ -12,15 +12,21 @@ from fractalbench.reference.settings import DataSettings
 
 SEARCH_POINTS = 65_536
 MAX_TRIES = 10_000
+# An instance scales one of the 12 numbers of both maps by one of these. Instance 0 scales none.
 FACTORS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.3, 1.4, 1.5, 1.6)
 INSTANCES = 1 + 12 * len(FACTORS)
+# How much of its factor an instance keeps at each further try, if its points run away.
 RETREATS = (0.5, 0.25, 0.1, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Category:
+    """Two affine maps. The chaos game applies one of them at random, over and over, to draw a fractal."""
+
     maps: Floats
+    """(2, 12): for each map x -> Ax + b, the rows of A and then b."""
     threshold: np.uint64
+    """The 53-bit draw below which the first map is taken."""
 
 
 def _determinant(numbers: Floats) -> float:
@@ -30,7 +36,9 @@ def _determinant(numbers: Floats) -> float:
 
 def candidate(seed: int, number: int) -> Category:
     maps = streams.symmetric(streams.stream(seed, "candidate", number), 24).reshape(2, 12)
-    first, second = abs(_determinant(maps[0])), abs(_determinant(maps[1]))
+    # A map is taken the more often, the larger the volume of its image.
+    first = abs(_determinant(maps[0]))
+    second = abs(_determinant(maps[1]))
     return Category(maps, np.uint64(int(first / (first + second) * 2**53)))
 
 
@@ -49,7 +57,8 @@ def find_categories(settings: DataSettings) -> list[Category]:
     """The first candidates that are acceptable. Asking for more keeps the earlier ones."""
     seed = settings.dataset_seed
     found: list[Category] = []
-    number = tries = 0
+    number = 0
+    tries = 0
     while len(found) < settings.n_categories:
         if tries == MAX_TRIES:
             raise RunError(

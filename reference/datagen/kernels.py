@@ -18,6 +18,7 @@ Keys = NDArray[np.uint64]
 
 RUNAWAY = 1e10
 LAYER_BITS = np.uint64(8)
+# Points that are played in one go, between checks or before they are turned into voxels.
 _STRETCH = 1024
 
 
@@ -97,8 +98,11 @@ def voxelise(
     """
     x = y = z = 0.0
     bits = np.uint64(min(18, int(np.log2(edge)) * 2 - 1))
-    recent, stretch, count = np.full(1 << bits, ~np.uint64(0)), np.empty((3, _STRETCH)), 0
-    keys, (centre_x, centre_y, centre_z) = np.empty(_STRETCH, np.uint64), centre
+    recent = np.full(1 << bits, ~np.uint64(0))
+    stretch = np.empty((3, _STRETCH))
+    keys = np.empty(_STRETCH, np.uint64)
+    centre_x, centre_y, centre_z = centre
+    count = 0
     for start in range(0, out.size, _STRETCH):
         # Three short loops, as only the first must go point by point.
         length = min(_STRETCH, out.size - start)
@@ -106,11 +110,14 @@ def voxelise(
             stretch[0, n], stretch[1, n], stretch[2, n] = x, y, z
             x, y, z = _next_point(maps, threshold, key, start + n, x, y, z)
         for n in range(length):
-            i, j = _cell(stretch[0, n], centre_x, scale, edge), _cell(stretch[1, n], centre_y, scale, edge)
-            index = (i * edge + j) * edge + _cell(stretch[2, n], centre_z, scale, edge)
+            depth = _cell(stretch[0, n], centre_x, scale, edge)
+            height = _cell(stretch[1, n], centre_y, scale, edge)
+            width = _cell(stretch[2, n], centre_z, scale, edge)
+            index = (depth * edge + height) * edge + width
             keys[n] = np.uint64(index) << LAYER_BITS | layer
         for found in keys[:length]:
             slot = found * GAMMA >> np.uint64(64) - bits
+            # Always written, and kept by counting it, which needs no branch.
             out[np.uint64(count)] = found
             count += recent[slot] != found
             recent[slot] = found

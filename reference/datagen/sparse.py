@@ -30,7 +30,9 @@ class SparseVolume:
     @classmethod
     def open(cls, path: Path, edge: int) -> Self:
         """Maps the file, so that only the parts that are asked for are read."""
-        content, width = np.memmap(path, np.uint8, "r"), index_bytes(edge)
+        content = np.memmap(path, np.uint8, "r")
+        width = index_bytes(edge)
+        # Each voxel has an index and one byte of label.
         end = content.size // (width + 1) * width
         return cls(edge, content[:end].view(f"<u{width}"), content[end:])
 

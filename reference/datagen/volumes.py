@@ -36,7 +36,8 @@ def split(settings: DataSettings) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 def contents(settings: DataSettings) -> list[list[tuple[int, int]]]:
     """For each volume, the (category, instance) of its fractals in painting order."""
-    seed, group = settings.dataset_seed, settings.n_fracts_per_vol
+    seed = settings.dataset_seed
+    group = settings.n_fracts_per_vol
     used = settings.n_instances_used_per_fractal // group * group
     drawn = [
         (category, instance)
@@ -60,17 +61,25 @@ class Recipe:
         return cls(settings, fractals.find_categories(settings), contents(settings))
 
     def make(self, number: int) -> SparseVolume:
-        settings, layers = self.settings, self.contents[number]
-        points, count = settings.points_per_instance, 0
+        """Each fractal is a layer. A voxel's key is its index and then its layer, so sorting stacks them."""
+        settings = self.settings
+        layers = self.contents[number]
+        points = settings.points_per_instance
         keys = np.empty(len(layers) * points, np.uint64)
+        count = 0
         for layer, (category, instance) in enumerate(layers):
-            key = streams.stream(settings.dataset_seed, "instance", category, instance)
-            chosen, room = self.categories[category], keys[count : count + points]
-            count += fractals.voxelise_instance(chosen, instance, key, settings.edge, layer, room).size
-        ordered = keys[:count]
-        ordered.sort()
-        top = ordered[: kernels.keep_top_layer(ordered)]
+            stream = streams.stream(settings.dataset_seed, "instance", category, instance)
+            room = keys[count : count + points]
+            filled = fractals.voxelise_instance(
+                self.categories[category], instance, stream, settings.edge, layer, room
+            )
+            count += filled.size
+        keys = keys[:count]
+        keys.sort()
+        top = keys[: kernels.keep_top_layer(keys)]
+
         label_of_layer = np.array([category + 1 for category, _ in layers], np.uint8)
-        labels = label_of_layer[top.astype(np.uint8)]
+        labels = label_of_layer[top.astype(np.uint8)]  # A key's lowest byte is its layer.
         top >>= kernels.LAYER_BITS
-        return SparseVolume(settings.edge, top.astype(f"<u{index_bytes(settings.edge)}", copy=False), labels)
+        indices = top.astype(f"<u{index_bytes(settings.edge)}", copy=False)
+        return SparseVolume(settings.edge, indices, labels)

@@ -12,6 +12,11 @@ from fractalbench.reference.runtime.ranks import ACCELERATOR_REQUIRED
 from fractalbench.reference.settings import Settings
 
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# What Linux calls a processor's instructions for each of them, on x86 and on arm64.
+_NATIVE_FEATURES = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+}
 # The oldest NVIDIA driver for each major release of CUDA, from the toolkit's release notes.
 _OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 
@@ -78,13 +83,8 @@ def is_emulated(precision: str, device: torch.device) -> bool:
         return False
     if device.type == "cuda":
         return precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type != "cpu":
-        return False
-    if precision == "fp16":
-        return not torch.ops.mkldnn._is_mkldnn_fp16_supported()
-    # oneDNN accepts bf16 on every processor with AVX-512, and converts it on those that lack the extension.
-    converts = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
-    return converts or not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    features = machine.processor_features() if device.type == "cpu" else set()
+    return bool(features) and features.isdisjoint(_NATIVE_FEATURES[precision])
 
 
 def configure_kernels(settings: Settings, precision: str, device: torch.device) -> None:

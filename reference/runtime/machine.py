@@ -31,6 +31,16 @@ def _processor_model() -> str:
     return platform.machine()
 
 
+def processor_features() -> set[str]:
+    """Linux's names for the extensions of the instruction set. Empty where they are not known."""
+    with suppress(OSError), open(CPUINFO, errors="replace") as file:
+        for line in file:
+            name, _, value = line.partition(":")
+            if name.strip() in ("flags", "Features"):
+                return set(value.split())
+    return set()
+
+
 def _sockets() -> int:
     with suppress(OSError):
         return len({path.read_text() for path in CPUS.glob("cpu[0-9]*/topology/physical_package_id")}) or 1

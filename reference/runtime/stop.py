@@ -19,7 +19,7 @@ class StopRequest:
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        self._previous = {number: signal.signal(number, self._note) for number in SIGNALS}
+        self._previous = {number: signal.signal(number, self._request) for number in SIGNALS}
         if self._file:
             threading.Thread(target=self._watch, args=[self._file], name="stop file", daemon=True).start()
         return self
@@ -28,10 +28,10 @@ class StopRequest:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def _note(self, *_: object) -> None:
+    def _request(self, *_: object) -> None:
         self.requested = True
 
     def _watch(self, file: Path) -> None:
         while not file.exists():
             time.sleep(0.2)
-        self._note()
+        self._request()

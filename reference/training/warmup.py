@@ -23,6 +23,8 @@ def warm_up(worker: Worker, progress: Progress, stop: StopRequest | None = None)
             f"this {worker.mesh.device.type} has no {worker.precision} instructions, and emulating them may "
             "be many times slower. Use precision fp32 (in ScaFFold's terms, torch_amp: 0)."
         )
+    if worker.job.settings.torch_compile:
+        progress.note("the first steps compile the network, which may take minutes")
     repeats = worker.job.settings.warmup_batches
     training = _each_size(worker.training_plan(1), repeats)
     validation = _each_size(worker.validation_plan(), repeats)

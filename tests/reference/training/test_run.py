@@ -19,7 +19,7 @@ import pytest
 import torch
 
 from fractalbench.reference.model import objective
-from fractalbench.reference.runtime import cores
+from fractalbench.reference.runtime import cores, machine
 from fractalbench.reference.runtime.log import RunLog
 from fractalbench.reference.runtime.progress import is_stoppable
 from fractalbench.reference.runtime.stop import StopRequest
@@ -163,10 +163,20 @@ def test_the_stage_decides_on_a_stop_only_for_code_that_lacks_the_field(event, e
     assert is_stoppable(event) == expected
 
 
-@pytest.mark.parametrize(("precision", "warned"), [("bf16", True), ("fp32", False)])
-def test_emulated_bf16_is_warned_of_before_the_warm_up(job_with, monkeypatch, precision, warned):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: True)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+@pytest.mark.parametrize(
+    ("precision", "features", "warned"),
+    [
+        ("bf16", "flags\t: avx2 avx512f", True),
+        ("bf16", "flags\t: avx2 avx512f avx512_bf16", False),
+        ("bf16", "Features\t: asimd asimdhp", True),
+        ("fp32", "flags\t: avx2", False),
+    ],
+)
+def test_emulated_bf16_is_warned_of_before_the_warm_up(
+    job_with, tmp_path, monkeypatch, precision, features, warned
+):
+    (tmp_path / "cpuinfo").write_text(f"model name\t: any\n{features}\n")
+    monkeypatch.setattr(machine, "CPUINFO", tmp_path / "cpuinfo")
     job = job_with(precision=precision, warmup_batches=1)
     workload.train(job, workload.StopAt(job, "preparing"))
     assert ("warning: this cpu has no bf16 instructions" in job.work.progress.read_text()) == warned
