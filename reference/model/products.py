@@ -12,7 +12,7 @@ from torch import Tensor
 # A few planes are shifted and multiplied at a time, so that they stay in the cache.
 _VOXELS_PER_THREAD = 8192
 # A thread takes a part of a product's length only if that is this many times the channels.
-_MIN_ASPECT = 16
+_MIN_ASPECT = 64
 _HEIGHT = 2
 _WIDTH = 3
 
@@ -65,7 +65,7 @@ def _shifts(block: Tensor, planes: range, dim: int, offsets: tuple[int, ...], le
 
 @cache
 def _shifted_rows(shape: torch.Size, planes: int, dim: int, offsets: tuple[int, ...], length: int) -> Tensor:
-    """(planes, N, H, W, 3) row numbers in a table of (N, D, H, W) voxels. Beyond a face, the last row repeats.
+    """(planes, N, H, W, 3) row numbers in a table of (N, D, H, W) voxels. Outside, the face repeats.
 
     Copying whole rows by their numbers is twice as fast as copying strided views.
     """
