@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractalbench import rules
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.results.audit_record import AuditRecord, require_outside
 from fractalbench.harness.results.findings import Finding
@@ -11,15 +10,13 @@ from fractalbench.harness.results.findings import Finding
 
 def _weight(record: AuditRecord) -> tuple[bool, bool]:
     """A failure outweighs any pass, and a pass with a rerun one without."""
-    return not record.passed, record.rerun is not None
+    return bool(record.own_faults), record.rerun is not None
 
 
 def _attach(verdict: Verdict, record: AuditRecord, path: Path) -> None:
     if verdict.audit is None or _weight(record) > _weight(verdict.audit):
         verdict.audit = record
-    # The checker has just judged the other rules afresh.
-    broken = [rule for rule in record.faults if rule.startswith("AUDIT") and rule in rules.table("remedies")]
-    verdict.add(Finding(rule, path, 0, record.faults[rule]) for rule in broken)
+    verdict.add(Finding(rule, path, 0, message) for rule, message in record.own_faults.items())
 
 
 def mark_audited(verdicts: Sequence[Verdict], files: Sequence[Path]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness.compliance.figure_rules import steps_fill_the_fastest_epoch
+from fractalbench.harness.compliance.figure_rules import later_epochs_hold_their_steps, steps_fill_the_fastest_epoch
 from fractalbench.harness.compliance.rulebook import is_released
 from fractalbench.harness.results import hardware
 from fractalbench.harness.results.findings import Finding
@@ -140,6 +140,7 @@ def check_alike(runs: Sequence[Run]) -> Iterator[Finding]:
         yield from settings_are_shared(runs)
         yield from nodes_are_of_one_kind(runs)
         yield from steps_fill_the_fastest_epoch(runs)
+        yield from later_epochs_hold_their_steps(runs)
 
 
 def check_campaign(runs: Sequence[Run], folder: Path) -> Iterator[Finding]:

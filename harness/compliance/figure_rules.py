@@ -23,6 +23,10 @@ _LEAST_SHARE_IN_RESULT = 0.5
 _USUAL_SHARE_IN_RESULT = 0.8
 # Half of the steps take at least the median, so it is at most twice their mean.
 _MOST_SHARE = 2
+# Noise makes single epochs quicker than the median step implies, by up to 14% in honest runs.
+_USUAL_LATER_SHARE = 0.7
+# Timestamps are whole milliseconds, and an accelerator has its own clock.
+_CLOCK_SLACK = 1.02
 _ORDER_SLACK_MS = 50
 _PARTS = ("input_s", "compute_s", "communication_s")
 _COMMUNICATION_PARTS = ("halo_s", "norm_s", "gradients_s")
@@ -42,8 +46,9 @@ def _stepping_s(run: Run) -> float:
     timeline = run.timeline
     # Other code may count its validation among its steps.
     validating = timeline.validation_seconds if run.stated.is_reference else 0
-    # Timestamps are whole milliseconds, and an accelerator has its own clock.
-    return 1.02 * (timeline.seconds - validating) + 0.01 * len(timeline.segments)
+    # A successful run takes no step after its last validation.
+    seconds = timeline.elapsed(timeline.epoch_ends[-1]) if run.succeeded else timeline.seconds
+    return _CLOCK_SLACK * (seconds - validating) + 0.01 * len(timeline.segments)
 
 
 def _full_steps(run: Run) -> int:
@@ -106,7 +111,27 @@ def epochs_end_before_the_next_starts(run: Run) -> Iterator[Finding]:
 def steps_fit_in_the_time(run: Run) -> Iterator[Finding]:
     step_s = run.measured.step_time_s
     if step_s and step_s * _full_steps(run) > _MOST_SHARE * _stepping_s(run):
-        message = f"{_full_steps(run)} steps of {step_s:.3g} s do not fit in {run.timeline.seconds:.3f} s"
+        message = f"{_full_steps(run)} steps of {step_s:.3g} s do not fit in {_stepping_s(run):.3g} s"
+        yield run.finding("TIME-6", "step_time_s", message)
+
+
+@FIGURE_RULES.rule
+def half_of_the_steps_find_room_in_their_epochs(run: Run) -> Iterator[Finding]:
+    """Or else the time of later epochs could be given to the first, which the epoch time leaves out."""
+    step_s = run.measured.step_time_s
+    if not step_s or not _full_steps(run):
+        return
+    steps = _full_steps(run) / run.epochs
+    # A step's time is the longest of any rank, so the times of two steps in a row can overlap.
+    least_s = step_s if run.stated.number_of_ranks == 1 else step_s / 2
+    times = [run.timeline.training_seconds.get(epoch + 1, math.inf) for epoch in range(run.epochs)]
+    # One more, since a rank may begin its first step before the epoch_start is written.
+    room = sum(min(steps, _CLOCK_SLACK * seconds / least_s + 1) for seconds in times)
+    if room < _full_steps(run) / 2:
+        message = (
+            f"half of the {_full_steps(run)} steps must take {step_s:.3g} s or more, "
+            f"and the epochs have room for {room:.0f} such"
+        )
         yield run.finding("TIME-6", "step_time_s", message)
 
 
@@ -124,7 +149,7 @@ def measured_work_fits_in_the_time(run: Run) -> Iterator[Finding]:
     worked = max(map(_worked_s, run.measured.rank_times.slowest))
     if worked > _stepping_s(run):
         message = (
-            f"a rank trained for {worked:.3f} s, which does not fit in a run of {run.timeline.seconds:.3f} s"
+            f"a rank trained for {worked:.3f} s, and the timestamps leave {_stepping_s(run):.3f} s"
         )
         yield run.finding("TIME-1", "rank_times", message)
     # A step's time is the longest of any rank, which can double the bound.
@@ -230,3 +255,16 @@ def steps_fill_the_fastest_epoch(runs: Sequence[Run]) -> Iterator[Finding]:
         elif share < _USUAL_SHARE_IN_RESULT:
             message = f"{_short_step(run, epoch_s)}, so the rates that rest on the step time flatter this run"
             yield run.note("TIME-6", "step_time_s", message)
+
+
+def later_epochs_hold_their_steps(runs: Sequence[Run]) -> Iterator[Finding]:
+    """Only a note: after a first epoch on slow storage, the median step can honestly exceed the later ones."""
+    shares = [
+        seconds * run.epochs / (run.measured.step_time_s * _full_steps(run))
+        for run in runs
+        for epoch, seconds in run.timeline.training_seconds.items()
+        if epoch > 1 and run.measured.step_time_s and _full_steps(run)
+    ]
+    if shares and (share := statistics.median(shares)) < _USUAL_LATER_SHARE:
+        message = f"later epochs take only {share:.0%} of their steps' time, so the epoch time may flatter"
+        yield runs[0].note("TIME-6", "step_time_s", message)

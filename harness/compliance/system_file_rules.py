@@ -99,7 +99,8 @@ def system_file_matches(runs: Sequence[Run], path: Path, root: Path) -> Iterator
         yield Finding("SUB-5", path, place.line, message)
 
     # Release 1.0 left a refuted claim in this file, and published the measurement in the description.
-    is_fault = first.reference_digest != rules.table("releases")[0]
+    # The logs of other code do not say which release ran them.
+    is_fault = first.is_reference and first.reference_digest != rules.table("releases")[0]
     refuted = description.refuted_by_any(document.values["system"], [run.stated for run in runs])
     for field, message in refuted.items():
         yield Finding("SUB-5", path, document.place("system", field).line, message, is_fault)

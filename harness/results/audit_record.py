@@ -32,8 +32,14 @@ class AuditRecord:
     faults: dict[str, str]
 
     @property
+    def own_faults(self) -> dict[str, str]:
+        """Without those that the checker found, which it judges afresh and which may have been mended."""
+        known = rules.table("remedies")
+        return {rule: text for rule, text in self.faults.items() if rule in known and rule.startswith("AUDIT")}
+
+    @property
     def label(self) -> str:
-        if not self.passed:
+        if self.own_faults:
             return "audit failed"
         return "audited" if self.rerun is None else "audited, with a rerun"
 

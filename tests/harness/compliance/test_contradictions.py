@@ -81,6 +81,30 @@ def test_an_epoch_that_ends_after_the_next_has_started(gpu_result):
     assert broken_rules(gpu_result) == {"TIME-6"}
 
 
+def shrink_later_epochs(log, keep_the_end):
+    """To a tenth. Their time goes to the first epoch's training, or else to the time after the last epoch."""
+    log.drop(*log.all("progress", "rank_times"))
+    first = log.records.index(log.all("epoch_stop")[0])
+    moved = log.records[first : log.records.index(log["eval_stop"]) + 1]
+    pivot = moved[-1 if keep_the_end else 0]["time_ms"]
+    for record in moved:
+        record["time_ms"] = pivot + (record["time_ms"] - pivot) // 10
+
+
+@pytest.mark.parametrize("keep_the_end", [True, False])
+def test_time_moved_out_of_the_later_epochs(gpu_result, keep_the_end):
+    edit_all(gpu_result, lambda log: shrink_later_epochs(log, keep_the_end))
+    assert broken_rules(gpu_result) == {"TIME-6"}
+
+
+def test_in_runs_of_two_epochs_that_can_be_honest_and_is_a_note(gpu_result):
+    result = gpu_result.parents[1] / "two-cores/tiny"
+    edit_all(result, lambda log: shrink_later_epochs(log, keep_the_end=True))
+    verdict = check_result(result)
+    assert verdict.passed
+    assert [one.rule for one in verdict.findings if "later epochs take only" in one.message] == ["TIME-6"]
+
+
 def test_an_epoch_cut_out_shows_in_the_bytes_that_were_read(gpu_result):
     edit_all(gpu_result, cut_an_epoch)
     assert broken_rules(gpu_result) == {"TIME-6"}
@@ -306,6 +330,7 @@ def test_a_system_file_of_other_hardware_is_only_a_note_where_release_1_0_wrote_
 
 def upgrade(log, digest):
     log["reference_digest"] = log["segment_start"]["metadata"]["reference_digest"] = digest
+    log["rules_version"] = rules.VERSION
     log["software"] = log["software"]["value"] | {"fractalbench": "9.9"}
 
 
