@@ -7,7 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness.compliance.figure_rules import later_epochs_hold_their_steps, steps_fill_the_fastest_epoch
+from fractalbench.harness.compliance.figure_rules import (
+    later_epochs_hold_their_steps,
+    steps_fill_the_fastest_epoch,
+)
 from fractalbench.harness.compliance.rulebook import is_released
 from fractalbench.harness.results import hardware
 from fractalbench.harness.results.findings import Finding

@@ -148,9 +148,7 @@ def measured_work_fits_in_the_time(run: Run) -> Iterator[Finding]:
         return
     worked = max(map(_worked_s, run.measured.rank_times.slowest))
     if worked > _stepping_s(run):
-        message = (
-            f"a rank trained for {worked:.3f} s, and the timestamps leave {_stepping_s(run):.3f} s"
-        )
+        message = f"a rank trained for {worked:.3f} s, and the timestamps leave {_stepping_s(run):.3f} s"
         yield run.finding("TIME-1", "rank_times", message)
     # A step's time is the longest of any rank, which can double the bound.
     if (run.measured.step_time_s or 0) * _full_steps(run) > 2 * _MOST_SHARE * worked:
@@ -258,7 +256,7 @@ def steps_fill_the_fastest_epoch(runs: Sequence[Run]) -> Iterator[Finding]:
 
 
 def later_epochs_hold_their_steps(runs: Sequence[Run]) -> Iterator[Finding]:
-    """Only a note: after a first epoch on slow storage, the median step can honestly exceed the later ones."""
+    """Only a note, since a first epoch on slow storage can honestly raise the median step."""
     shares = [
         seconds * run.epochs / (run.measured.step_time_s * _full_steps(run))
         for run in runs

@@ -35,7 +35,9 @@ class AuditRecord:
     def own_faults(self) -> dict[str, str]:
         """Without those that the checker found, which it judges afresh and which may have been mended."""
         known = rules.table("remedies")
-        return {rule: text for rule, text in self.faults.items() if rule in known and rule.startswith("AUDIT")}
+        return {
+            rule: text for rule, text in self.faults.items() if rule in known and rule.startswith("AUDIT")
+        }
 
     @property
     def label(self) -> str:

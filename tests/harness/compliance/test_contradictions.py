@@ -97,8 +97,7 @@ def test_time_moved_out_of_the_later_epochs(gpu_result, keep_the_end):
     assert broken_rules(gpu_result) == {"TIME-6"}
 
 
-def test_in_runs_of_two_epochs_that_can_be_honest_and_is_a_note(gpu_result):
-    result = gpu_result.parents[1] / "two-cores/tiny"
+def test_in_runs_of_two_epochs_that_can_be_honest_and_is_a_note(result):
     edit_all(result, lambda log: shrink_later_epochs(log, keep_the_end=True))
     verdict = check_result(result)
     assert verdict.passed
