@@ -7,7 +7,7 @@ from fractalbench.harness.launch.monitor import JobMonitor, Patience, start_noti
 from fractalbench.harness.launch.processes import Processes, lost_ranks, overall_status
 from fractalbench.harness.launch.relay import Relay
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.launch.task import Task as Task
+from fractalbench.harness.launch.task import Task
 from fractalbench.harness.terminal.console import Listener
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.runtime.stop import StopRequest
