@@ -60,6 +60,7 @@ def _submit(system: System, arguments: Namespace) -> int:
     saved: Path = (arguments.save or job.folder / "trial.json").absolute()
     job = replace(job, flags=[*options, f"--save={saved}"])
     with _progress_apart(arguments):
+        running.require_no_other_trial(job)
         queued = job.submit()
         if not (queued and arguments.wait):
             console.say(
