@@ -3,6 +3,7 @@
 import math
 import re
 import socket
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -95,7 +96,7 @@ def read_description(path: Path) -> dict[str, Any]:
 
 def _text(found: Mapping[str, Any], key: str) -> str:
     """Empty if the description says that the field does not apply."""
-    text = "" if found.get(key) is None else str(found[key]).strip()
+    text = "" if found.get(key) is None else unicodedata.normalize("NFKC", str(found[key])).strip()
     return "" if text.lower() in _NOT_GIVEN else text
 
 
@@ -131,7 +132,8 @@ def _yaml(value: object) -> str:
     """Text, or a mapping of texts, on one line."""
 
     def text(item: object) -> str:
-        return "" if item is None else str(item)
+        # Fixed-width exports pad with NUL, which a system file may not hold.
+        return "" if item is None else str(item).replace("\0", "")
 
     texts = {key: text(item) for key, item in value.items()} if isinstance(value, dict) else text(value)
     dumped = yaml.safe_dump(

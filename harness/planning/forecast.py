@@ -6,9 +6,10 @@ A message costs a latency, plus its bytes over a bandwidth. docs/planning.md com
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from fractalbench.harness.planning import estimates
-from fractalbench.harness.planning.step_work import AllReduces, RankBlock, StepWork, step_work
+from fractalbench.harness.planning.step_work import AllReduces, HaloRound, RankBlock, StepWork, step_work
 from fractalbench.reference.layout import DIRECT_SUM_SHARDS, Layout
 from fractalbench.reference.settings import Settings
 
@@ -85,6 +86,11 @@ def _tree_hops(members: int) -> int:
     return 2 * math.ceil(math.log2(members))
 
 
+def _ring_share(members: int) -> float:
+    """How many times a tensor's size each member of a ring sends."""
+    return 2 * (1 - 1 / members)
+
+
 @dataclass(frozen=True)
 class _Model:
     settings: Settings
@@ -118,15 +124,19 @@ class _Model:
             return 0.0
         return min(1.0, stride / self.ranks_per_node)
 
+    @cached_property
+    def _shares_leaving_node(self) -> list[float]:
+        return [self._share_leaving_node(axis) for axis in range(3)]
+
+    def _exchange_s(self, halo: HaloRound) -> float:
+        by_axis = zip(self._shares_leaving_node, halo.bytes_by_axis, strict=True)
+        leaving = sum(share * size for share, size in by_axis)
+        between_nodes = self.rates.network.seconds(leaving * self.ranks_per_node)
+        within_node = self.rates.intra_node.seconds(sum(halo.bytes_by_axis) - leaving)
+        return max(between_nodes, within_node)
+
     def _halos(self, work: StepWork, speed: float) -> float:
-        shares = [self._share_leaving_node(axis) for axis in range(3)]
-        seconds = 0.0
-        for halo in work.halos:
-            leaving = sum(share * size for share, size in zip(shares, halo.bytes_by_axis, strict=True))
-            between_nodes = self.rates.network.seconds(leaving * self.ranks_per_node)
-            within_node = self.rates.intra_node.seconds(sum(halo.bytes_by_axis) - leaving)
-            seconds += max(0.0, max(between_nodes, within_node) - halo.overlapping_flops / speed)
-        return seconds
+        return sum(max(0.0, self._exchange_s(halo) - halo.overlapping_flops / speed) for halo in work.halos)
 
     def _nodes_of(self, consecutive_ranks: int) -> int:
         if self._stays_in_node(consecutive_ranks):
@@ -134,11 +144,17 @@ class _Model:
         return max(2, math.ceil(consecutive_ranks / self.ranks_per_node))
 
     def _all_reduces(self, sums: AllReduces, ranks: int) -> float:
-        """First within each node and then between nodes, with the bytes of a ring."""
         nodes = self._nodes_of(ranks)
         stages = ((min(ranks, self.ranks_per_node), self.rates.intra_node), (nodes, self.rates.network))
-        latency_s = sum(_tree_hops(members) * link.latency_s for members, link in stages)
-        transfer_s = max(2 * (1 - 1 / members) * sums.bytes / link.bytes_per_s for members, link in stages)
+        if self.accelerated:
+            # Within each node, and then between the nodes.
+            latency_s = sum(_tree_hops(members) * link.latency_s for members, link in stages)
+            transfer_s = max(_ring_share(members) * sums.bytes / link.bytes_per_s for members, link in stages)
+        else:
+            # gloo has one ring of all ranks, which goes at the pace of its slowest link.
+            links = [link for members, link in stages if members > 1]
+            latency_s = 2 * (ranks - 1) * max(link.latency_s for link in links)
+            transfer_s = _ring_share(ranks) * sums.bytes / min(link.bytes_per_s for link in links)
         return sums.calls * latency_s + transfer_s
 
     def _norms(self, work: StepWork) -> float:
@@ -150,11 +166,18 @@ class _Model:
         return work.norms.calls * link.latency_s
 
     def _gradients(self, work: StepWork, speed: float) -> float:
-        """All buckets but the last can travel during the backward pass."""
+        """All buckets but the last can travel during the backward pass, while no halo does."""
         if not work.gradients.calls:
             return 0.0
         seconds = self._all_reduces(work.gradients, self.layout.ranks)
-        return max(seconds / work.gradients.calls, seconds - work.overlapping_flops / speed)
+        hidden_halos_s = sum(
+            min(self._exchange_s(halo), halo.overlapping_flops / speed)
+            for halo in work.halos
+            if halo.meets_gradients
+        )
+        return max(
+            seconds / work.gradients.calls, seconds - (work.overlapping_flops / speed - hidden_halos_s)
+        )
 
 
 def forecast(

@@ -52,6 +52,8 @@ class HaloRound:
     bytes_by_axis: tuple[int, ...]
     overlapping_flops: int
     """The arithmetic that goes on meanwhile."""
+    meets_gradients: bool = False
+    """Whether it comes in the encoder's backward pass, when the gradients want the same links."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def step_work(
             halos += [HaloRound(sent, overlapping_flops=0)] * forward_passes
             # The image needs no gradient. The others travel while the weight's gradient is computed.
             if training and number > 0:
-                halos.append(HaloRound(sent, overlapping_flops=shape.flops(voxels)))
+                halos.append(HaloRound(sent, shape.flops(voxels), meets_gradients=shape.in_encoder))
         norms = _norms(settings, samples, forward_passes, backward_passes=int(training))
 
     gradients = AllReduces(0, 0)

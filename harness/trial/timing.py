@@ -16,9 +16,6 @@ from fractalbench.harness.scoring.summary import SlowestRank
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
 
-# Places among the five quantiles of a TimeSplit.
-_MEDIAN = 2
-_MAXIMUM = 4
 # Logs count whole milliseconds.
 _LEAST_S = 0.001
 
@@ -63,8 +60,8 @@ class Training:
 
 def _compute_share(split: TimeSplit) -> float:
     """Of the steps' time, for the rank that computes longest. Validation is taken to have the same."""
-    whole = sum(split.quantiles[part][_MEDIAN] for part in ("input_s", "compute_s", "communication_s"))
-    computing = split.quantiles["compute_s"][_MAXIMUM]
+    whole = sum(split.median(part) for part in ("input_s", "compute_s", "communication_s"))
+    computing = max(split.quantiles["compute_s"])
     return min(1.0, computing / whole) if computing > 0 and whole > 0 else 1.0
 
 
@@ -74,7 +71,7 @@ def _step_parts(split: TimeSplit | None, steps: int) -> dict[str, float]:
         return {}
     kinds = ("halo_s", "norm_s", "gradients_s")
     communication = kinds if set(kinds) <= set(split.quantiles) else ("communication_s",)
-    return {part: split.quantiles[part][_MEDIAN] / steps for part in ("compute_s", *communication, "input_s")}
+    return {part: split.median(part) / steps for part in ("compute_s", *communication, "input_s")}
 
 
 def _slowest_rank(split: TimeSplit | None) -> SlowestRank | None:
@@ -82,7 +79,7 @@ def _slowest_rank(split: TimeSplit | None) -> SlowestRank | None:
         return None
     own_work = ("input_s", "compute_s")
     slowest = split.slowest[0]
-    median = sum(split.quantiles[part][_MEDIAN] for part in own_work)
+    median = sum(split.median(part) for part in own_work)
     excess = sum(slowest.seconds[part] for part in own_work) / median - 1 if median > 0 else 0.0
     return SlowestRank(slowest.rank, slowest.host, max(0.0, excess))
 

@@ -201,7 +201,7 @@ def test_a_few_instances_run_but_are_not_fit_to_submit(here, tmp_path):
     nodes=st.integers(1, 80) | st.integers(1, 10_000),
     accelerators=st.sampled_from([0, 1, 3, 4, 8, 64]),
     memory=st.sampled_from(["", "16 GB", "80 GB"]),
-    notes=st.text(max_size=30).filter(lambda text: "\0" not in text),
+    notes=st.text(max_size=30),
 )
 def test_what_init_writes_passes(nodes, accelerators, memory, notes):
     described = {
@@ -214,7 +214,7 @@ def test_what_init_writes_passes(nodes, accelerators, memory, notes):
     }
     (system,) = parse_systems(first_file(described).text, "f")
     assert plan.make_plan(system, Path("results"), starting_here=False).faults == []
-    assert system.description["hw_notes"] == notes
+    assert system.description["hw_notes"] == notes.replace("\0", "")
     assert system.nodes <= nodes
 
 
@@ -234,6 +234,11 @@ def test_init_reads_a_choice_as_people_write_it(here, tmp_path, field, written, 
     assert "warning" not in here("init", "--from", "x.json")
     content = yaml.safe_load((tmp_path / "system.yml").read_text())
     assert expected in (content["division"], content["system"]["status"])
+
+
+def test_init_keeps_a_decomposed_accent_in_a_name():
+    (system,) = parse_systems(first_file({"submitter": "Zoe\u0308 Lab", "system_name": "a"}).text, "f")
+    assert system.submitter == "Zo\u00eb_Lab"
 
 
 def test_init_says_when_it_does_not_understand_a_choice(here, tmp_path):

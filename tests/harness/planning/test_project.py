@@ -104,6 +104,13 @@ def test_two_replicas_pay_for_their_gradients_once_each_way(project):
     assert figures["bound_by"] == "network bandwidth"
 
 
+def test_an_all_reduce_is_a_ring_on_cpus_and_a_tree_on_gpus(project):
+    words = ("--tflops", 1, "--network", "1PB/s", "--latency", "1ms")
+    for device, hops in (("cpu", 2 * 63), ("cuda", 2 * 6)):
+        figures = project(*words, system={"nodes": 64, "device": device}, problem="tiny")
+        assert figures["step_parts_s"]["gradients_s"] == pytest.approx(hops * 1e-3, rel=1e-3)
+
+
 def test_two_shards_pay_a_latency_for_each_round(project):
     words = ("--tflops", 1e6, "--network", "1PB/s", "--latency", "1ms")
     figures = project(*words, system={"nodes": 2}, problem="tiny", run={"dc_num_shards": [2]})
