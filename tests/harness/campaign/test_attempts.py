@@ -112,6 +112,8 @@ def test_a_system_that_declares_accelerators_never_trains_on_cpus(here, with_dat
     for name in ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"):
         monkeypatch.setenv(name, "")
     sections = {"implementation": idle_vendor.install(with_data, default="is never ready")} if vendor else {}
-    write_system(with_data, {"device": "auto", "accelerators_per_node": 1}, **sections)
+    # Under the local launcher the plan itself would refuse, before any rank looks for its device.
+    launcher = {"kind": "custom", "command": "env"}
+    write_system(with_data, {"device": "auto", "accelerators_per_node": 1}, launcher=launcher, **sections)
     assert "set device: cpu" in here("run", "system.yml", status=3)
     assert not logged(result_in(with_data) / "result_0.txt", "run_start")

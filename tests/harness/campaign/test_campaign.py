@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 
 import jsonschema
@@ -170,7 +169,7 @@ def test_new_keeps_the_old_campaign_and_runs_that_diverge_leave_no_score(here, a
 
 def test_a_job_that_cannot_fit_is_refused_and_nothing_is_written(tmp_path):
     write_system(tmp_path, problem="full")
-    assert "of memory and has" in inline.harness("run", "system.yml", cwd=tmp_path, status=2)
+    assert "of memory, and this machine allows" in inline.harness("run", "system.yml", cwd=tmp_path, status=2)
     assert "4 local, 4 global" in inline.harness("run", ROOT / "system.yml", "--dry-run", cwd=tmp_path)
     assert os.listdir(tmp_path) == ["system.yml"]
 

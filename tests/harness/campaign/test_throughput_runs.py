@@ -91,19 +91,29 @@ def test_instances_of_two_shards_read_staged_data_and_compute_what_one_rank_does
         log = with_data / RESULT / f"result_{number}.txt"
         (alone,) = logged(result_in(campaign[0]) / log.name, "first_losses")
         assert logged(log, "first_losses")[0] == pytest.approx(alone, rel=5e-3)
-        assert [logged(log, key) for key in ("number_of_ranks", "staged", "run_stop")] == [[2], [True], [None]]
+        assert [logged(log, key) for key in ("number_of_ranks", "staged", "run_stop")] == [
+            [2],
+            [True],
+            [None],
+        ]
 
 
-def idle_instances(folder, count, **behaviour):
-    sections = {"throughput": {"instances": count}, "implementation": idle_vendor.install(folder, **behaviour)}
-    write_system(folder, {"ranks_per_node": count}, launcher={"stall_timeout": 2}, **sections)
+def idle_instances(folder, count, stall_timeout=300, **behaviour):
+    sections = {
+        "throughput": {"instances": count},
+        "implementation": idle_vendor.install(folder, **behaviour),
+    }
+    write_system(folder, {"ranks_per_node": count}, launcher={"stall_timeout": stall_timeout}, **sections)
     return [folder / RESULT / f"result_{number}.txt" for number in range(count)]
 
 
 def test_the_start_waits_for_the_slow_and_not_for_the_dead_the_stuck_or_code_that_ignores_it(here, with_data):
     behaviour = ("is slow to get ready", "dies at once", "is never ready", "ignores the gate")
     prompt, slow, dead, stuck, ignoring = idle_instances(
-        with_data, 5, **{f"run_{number}": one for number, one in enumerate(behaviour, start=1)}
+        with_data,
+        5,
+        stall_timeout=2,
+        **{f"run_{number}": one for number, one in enumerate(behaviour, start=1)},
     )
     output = here("run", "system.yml", status=1)
     assert times(prompt, "run_start") >= times(slow, "cache_clear")
