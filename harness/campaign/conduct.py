@@ -29,9 +29,8 @@ def show_launches(systems: Sequence[System], request: RunRequest) -> None:
         if must_submit(system, request.relay):
             console.say(f"\nThe batch script, which would be {job.path}:\n{job.script().rstrip()}")
         else:
-            console.say(
-                f"\nEach job would be launched as\n{job.site.launch_line(job.shape, independent=job.independent)}"
-            )
+            line = job.site.launch_line(job.shape, independent=job.independent)
+            console.say(f"\nEach job would be launched as\n{line}")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A vendor's `train` that keeps the job protocol and computes nothing, for tests of the harness alone.
 
-It lies in the test's folder as `vendor/train.py`. `behaviour.json` beside that folder says what each run does.
+It lies in the test's folder as `vendor/train.py`. There, `behaviour.json` says what each run does.
 """
 
 import json
