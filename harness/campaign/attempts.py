@@ -4,6 +4,7 @@ import io
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from fractalbench import rules
@@ -77,8 +78,9 @@ class AttemptRecorder:
             # Until its clock starts, a job may begin the log anew.
             if self._attempt:
                 self._offset += len(new)
-                # After a power cut the state must not know more than the log.
-                os.fsync(file.fileno())
+                # After a power cut the state must not know more than the log. Some file systems refuse this.
+                with suppress(OSError):
+                    os.fsync(file.fileno())
 
     def look(self) -> None:
         if self._attempt and time.monotonic() - self._recorded_at < _RECORD_EVERY_S:

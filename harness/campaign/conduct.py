@@ -85,6 +85,8 @@ def _say_finished(measurement: Measurement) -> None:
 
 def _draw_prediction(campaign: Campaign, runner: Runner) -> None:
     """No picture is worth a result, so any failure is only a warning."""
+    if campaign.folder.summary.exists():
+        return  # It was closed before.
     try:
         if measured := campaign.predict(runner):
             closing.save_prediction(measured, campaign.folder)
@@ -132,11 +134,7 @@ class _Conductor:
             elif can_launch:
                 measurement.perform(runner)
             if measurement.is_finished:
-                if (
-                    can_launch
-                    and isinstance(measurement, Campaign)
-                    and not measurement.folder.summary.exists()
-                ):
+                if can_launch and isinstance(measurement, Campaign):
                     _draw_prediction(measurement, runner)
                 self._close(measurement)
                 return True
@@ -147,7 +145,7 @@ class _Conductor:
         self._queued.append((system, request.batch_job(system).submit()))
         return True
 
-    def _wait(self, system: System, job: batch.QueuedJob) -> None:
+    def _wait(self, system: System, job: batch.QueuedJob) -> int:
         status = batch.wait(job)
         self._statuses.append(status)
         # A job judges its own point by its own gates. A study's table and other gates need the verdict here.
@@ -156,6 +154,7 @@ class _Conductor:
             with _opened(system, self._request) as measurement:
                 if measurement.is_finished:
                     self._close(measurement)
+        return status
 
     def _follow_queue(self) -> None:
         for system, job in self._queued:
@@ -164,8 +163,7 @@ class _Conductor:
                     "--wait cannot follow a job from inside the container, and nothing has been judged. "
                     "Submit the script, and give this command again when the job has ended."
                 )
-            self._wait(system, job)
-            if job.entry():
+            if self._wait(system, job) == EXIT_STATUS and job.entry():
                 return  # The user stopped waiting.
 
     def conclude(self) -> int:

@@ -8,29 +8,36 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
-from fractalbench.reference.job import Job
+from fractalbench.harness.launch.task import Task
 
 # Well within the 30 minutes that the rules allow for initialisation, of which the wait is a part.
 MAX_WAIT_S = 15 * 60
+# One after another, thousands of files would take longer than the starts may lie apart.
+_THREADS = 64
 
 
-def _is_ready(job: Job) -> bool:
+def _is_ready(task: Task) -> bool:
+    job = task.job
     with suppress(FileNotFoundError):
         # A listing, since NFS remembers for a while that a name was missing.
-        return job.work.ready.name in os.listdir(job.work_dir) or b'"run_start"' in job.log.read_bytes()
+        if job.work.ready.name in os.listdir(job.work_dir):
+            return True
+        return bool(task.program) and b'"run_start"' in job.log.read_bytes()
     return False
 
 
 class StartGate:
     """Instances are known by their numbers. One that is `patience_s` behind the first does not start."""
 
-    def __init__(self, jobs: Sequence[Job], patience_s: float) -> None:
-        self._jobs = jobs
+    def __init__(self, tasks: Sequence[Task], patience_s: float) -> None:
+        self._tasks = tasks
         self._patience_s = min(patience_s, MAX_WAIT_S)
         self._deadline = math.inf
-        self.awaited = set(range(len(jobs)))
+        self.awaited = set(range(len(tasks)))
         """Once the gate is open, those that came too late."""
         self.ready: set[int] = set()
         self.is_open = False
@@ -43,7 +50,7 @@ class StartGate:
         """Looks at the instances, and says whether to open now."""
         if self.is_open:
             return False
-        self.ready |= {instance for instance in self.awaited if _is_ready(self._jobs[instance])}
+        self.ready |= {instance for instance in self.awaited if _is_ready(self._tasks[instance])}
         self.awaited -= self.ready
         if not self.ready:
             return False
@@ -52,7 +59,7 @@ class StartGate:
 
     def open(self) -> None:
         self.is_open = True
-        for instance in sorted(self.ready):
-            self._jobs[instance].work.start.touch()
-        for instance in self.awaited:
-            self._jobs[instance].work.stop.touch()
+        starts = [self._tasks[instance].job.work.start for instance in self.ready]
+        stops = [self._tasks[instance].job.work.stop for instance in self.awaited]
+        with ThreadPoolExecutor(_THREADS) as threads:
+            list(threads.map(Path.touch, [*starts, *stops]))

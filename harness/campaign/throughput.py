@@ -1,8 +1,9 @@
-"""A throughput measurement: many trainings at once, in one launch. It is made whole or not at all."""
+"""A throughput measurement: many trainings at once, in one launch. It is never continued."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fractalbench import rules
 from fractalbench.harness.campaign.measurement import Measurement
 from fractalbench.harness.campaign.start_gate import StartGate
 from fractalbench.harness.launch.launchers import Shape
@@ -11,7 +12,7 @@ from fractalbench.harness.runs.runner import Runner, refuse_training_on_cpus
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import counted
 from fractalbench.reference.job import Outcome
-from fractalbench.reference.runtime.errors import InputError, RunError
+from fractalbench.reference.runtime.errors import BenchmarkError, InputError, RunError
 from fractalbench.reference.runtime.log import RunLog
 from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
 
@@ -27,22 +28,34 @@ class ThroughputMeasurement(Measurement):
     def _instances(self) -> range:
         return range(len(self.system.seeds))
 
-    def _review(self) -> None:
-        state = self._state
-        if state.instances_ended:
-            return
-        # The logs may know more than the state, if the harness was killed.
-        state.instances_began |= any(self.log(number).all("run_start") for number in self._instances)
-        if state.instances_began:
-            state.instances_ended = all(self.log(number).all("run_stop") for number in self._instances)
-            if not state.instances_ended:
-                raise InputError(self._interruption())
+    def _lacking(self, key: str) -> list[int]:
+        """The instances that have not logged this."""
+        return [number for number in self._instances if not self.log(number).all(key)]
 
-    def _interruption(self) -> str:
-        return (
-            "this throughput measurement was interrupted, and cannot be continued, since its instances must "
-            f"run together. What it wrote is kept in {self.folder.path}. Use --new to measure afresh."
+    def _any_clock_started(self) -> bool:
+        return self._state.instances_began or len(self._lacking("run_start")) < len(self._instances)
+
+    def _review(self) -> None:
+        # If the harness was killed, the logs know more than the state.
+        if not self.is_finished and self._any_clock_started():
+            self._accept_interruption(self._lacking("run_stop"), InputError)
+            self._state.instances_began = True
+            self._state.instances_ended = True
+
+    def _accept_interruption(self, unfinished: Sequence[int], refusal: type[BenchmarkError]) -> None:
+        """It stands if enough instances had ended, since the rules let stragglers be left out."""
+        if not unfinished:
+            return
+        text = (
+            "this throughput measurement was interrupted, and cannot be continued, "
+            "since its instances must run together"
         )
+        ended = len(self._instances) - len(unfinished)
+        if ended < rules.RUNS:
+            raise refusal(
+                f"{text}. What it wrote is kept in {self.folder.path}. Use --new to measure afresh."
+            )
+        console.warn(f"{text}. It is scored with the {ended} instances that had ended")
 
     @property
     def is_finished(self) -> bool:
@@ -60,16 +73,15 @@ class ThroughputMeasurement(Measurement):
         tasks = runner.instance_tasks(works, [self._files(number) for number in self._instances])
         endings = self._launch(runner, tasks)
 
-        if not self._state.instances_began and any(self.log(n).all("run_start") for n in self._instances):
-            self._note_start()
-        if not self._state.instances_began:
+        if not self._any_clock_started():
             if runner.stop.requested:
                 return
             raise RunError(f"no instance started. {_cause(tasks[0], endings[0])}")
-        dead = [number for number in self._instances if not self.log(number).all("run_stop")]
-        if dead and runner.stop.requested:
-            # Not the status of a stop, which would have a batch job queued again for nothing.
-            raise RunError(self._interruption())
+        self._note_start()
+        dead = self._lacking("run_stop")
+        if runner.stop.requested:
+            # Not with the status of a stop, which promises that the same command continues.
+            self._accept_interruption(dead, RunError)
         for number in self._instances:
             self._files(number).remove_checkpoints()
         for number in dead:
@@ -83,7 +95,7 @@ class ThroughputMeasurement(Measurement):
         self._state.save(self.folder)
 
     def _launch(self, runner: Runner, tasks: Sequence[Task]) -> list[Ending]:
-        gate = StartGate([task.job for task in tasks], START_UP_FACTOR * self.system.launcher.stall_timeout)
+        gate = StartGate(tasks, START_UP_FACTOR * self.system.launcher.stall_timeout)
         ended: set[int] = set()
         console.say(f"throughput: starting {counted(len(tasks), 'instance')}")
         with console.following("throughput") as show:

@@ -15,6 +15,9 @@ from fractalbench.reference.runtime.stop import StopRequest
 
 
 def _scratch_parent(system: System) -> Path:
+    """The working directory, unless there are other nodes, which are only sure to see the data."""
+    if system.nodes > 1:
+        return writable(system.places.dataset_dir, Path.cwd())
     return writable(Path.cwd(), system.places.dataset_dir)
 
 
@@ -33,17 +36,12 @@ def batch_job(
 ) -> batch.BatchJob:
     """Runs `harness COMMAND SYSTEM_FILE OPTIONS --relay WORD`."""
     # The same folder each time, by which a job that is already in the queue is recognised.
-    folder = _scratch_parent(system) / f".{command}-{system.folder_name}-{system.problem.name}"
+    parent = writable(Path.cwd(), system.places.dataset_dir)
+    folder = parent / f".{command}-{system.folder_name}-{system.problem.name}"
     site = _site(system, folder, None, folders)
     return batch.BatchJob(
         command, system_file, options, folder, site, Shape(system.nodes, system.ranks_per_node)
     )
-
-
-def submit(
-    command: str, system: System, system_file: Path, options: Sequence[str], folders: Sequence[Path] = ()
-) -> batch.QueuedJob | None:
-    return batch_job(command, system, system_file, options, folders).submit()
 
 
 @contextmanager

@@ -146,3 +146,14 @@ def test_an_interrupted_measurement_keeps_what_it_wrote_and_is_not_continued(her
     for log in logs:
         log.unlink()
     assert "cannot be continued" in here("run", "system.yml", status=2)
+
+
+def test_an_interruption_costs_only_the_stragglers_once_five_have_ended(with_data):
+    *prompt, straggler = idle_instances(with_data, 6, run_5="trains for ever")
+    with start(HARNESS, "run", "system.yml", cwd=with_data) as child:
+        wait_for(lambda: all(logged(log, "run_stop") for log in prompt) and logged(straggler, "run_start"))
+        child.terminate()
+        output = child.stdout.read()
+    assert "It is scored with the 5 instances that had ended" in output
+    # The check has been made, and fails since this vendor has trained nothing.
+    assert child.returncode == 1
