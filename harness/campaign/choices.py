@@ -67,20 +67,25 @@ def read_choices(system: System) -> dict[str, Any]:
 def _is_same(key: str, before: Any, now: Any, folder: ResultFolder) -> bool:
     if before == now:
         return True
-    if key == "reference":
-        # All released references compute the same.
-        return before in rules.table("releases") and now in rules.table("releases")
     bases = {"run.dataset_dir": Path.cwd(), "stage_dir": Path.cwd(), "run.checkpoint_dir": folder.work}
     if key in bases:
         return os.path.realpath(bases[key] / str(before)) == os.path.realpath(bases[key] / str(now))
     return False
 
 
+def _free_keys(before: Choices, now: Choices, finished: bool) -> set[str]:
+    """All released references compute the same, and a finished campaign runs no code again."""
+    references = {before.get("reference"), now.get("reference")}
+    if len(references) == 2 and references <= set(rules.table("releases")):
+        # An image holds one release, so an upgrade brings another image.
+        return {"reference", "container.image", "container.sha256"}
+    return {"reference"} if finished else set()
+
+
 def require_same(before: Choices, now: Choices, system: System, folder: ResultFolder, finished: bool) -> None:
     faults = []
-    for key in sorted(before.keys() | now.keys()):
-        # A finished campaign runs no code again.
-        if _is_same(key, before.get(key), now.get(key), folder) or (finished and key == "reference"):
+    for key in sorted((before.keys() | now.keys()) - _free_keys(before, now, finished)):
+        if _is_same(key, before.get(key), now.get(key), folder):
             continue
         place = replace(system.place(key.rpartition(".")[2], key.partition(".")[0]), key=key)
         # A variable's value may be a secret.

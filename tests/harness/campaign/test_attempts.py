@@ -6,6 +6,9 @@ import shutil
 import pytest
 
 from fractalbench import rules
+from fractalbench.harness.campaign.choices import require_same
+from fractalbench.harness.planning.runnable import read_systems
+from fractalbench.reference.runtime.errors import InputError
 from support import idle_vendor
 from support.product import HARNESS, contents, logged, processes_in, result_in, start, wait_for, write_system
 
@@ -78,6 +81,16 @@ def test_only_a_released_reference_may_continue_another_ones_campaign(here, agai
     as_release_1_0_left_it(again, runs=4)
     monkeypatch.setattr("fractalbench.reference.provenance.reference_digest", lambda: "0" * 64)
     assert "reference: this was 'cf4520ba" in here("run", "system.yml", status=2)
+
+
+def test_the_image_may_change_only_with_the_release(tmp_path):
+    (system,) = read_systems(write_system(tmp_path))
+    first, *_, latest = rules.table("releases")
+    before = {"reference": first, "container.sha256": "a"}
+    arguments = (system, system.result(tmp_path), False)
+    require_same(before, {"reference": latest, "container.sha256": "b"}, *arguments)
+    with pytest.raises(InputError, match=r"container\.sha256: this was 'a' and is 'b'"):
+        require_same(before, {"reference": first, "container.sha256": "b"}, *arguments)
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format_version": 2}', '{"format_version": "2", "id": 1}'])
