@@ -19,6 +19,8 @@ from fractalbench.reference.layout import BUCKET_BYTES
 from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.mesh import Mesh
 
+_ALIGNMENT_BYTES = 16
+
 
 class GradientSum:
     """Owns the gradients, as views of one flat tensor. A step is `clear`, a backward pass if any, `finish`.
@@ -30,6 +32,8 @@ class GradientSum:
         self._mesh = mesh
         # The backward pass meets the parameters roughly in reverse.
         parameters = list(model.parameters())[::-1]
+        # Odd sizes, such as the head's bias, go last, since GPU kernels are slower on unaligned tensors.
+        parameters.sort(key=lambda parameter: parameter.nbytes % _ALIGNMENT_BYTES != 0)
         sizes = [parameter.numel() for parameter in parameters]
         self._flat = parameters[0].new_zeros(sum(sizes) + 1)
         *storages, self._stop_votes = self._flat.split([*sizes, 1])
@@ -44,8 +48,8 @@ class GradientSum:
         self._works: list[dist.Work] = []
         self._recent_votes: deque[tuple[Tensor, Any]] = deque(maxlen=2)
 
-        shares_the_device = mesh.layout.is_sharded and not launch_order.allows_overlap(mesh.device)
-        if mesh.layout.ranks > 1 and not shares_the_device:
+        must_wait_for_shards = mesh.layout.is_sharded and not launch_order.allows_overlap(mesh.device)
+        if mesh.layout.ranks > 1 and not must_wait_for_shards:
             for parameter, offset in zip(parameters, self._offsets, strict=True):
                 parameter.register_post_accumulate_grad_hook(partial(self._arrived, offset))
 

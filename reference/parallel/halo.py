@@ -94,7 +94,8 @@ def pad(inputs: Sequence[Tensor], widths: Sequence[int], *, relu: bool) -> Tenso
 def fill(padded: Tensor, mesh: Mesh) -> None:
     """Writes the halo in place."""
     table, index = _table_and_index(padded, mesh)
-    incoming, works = mesh.start_halo_exchange(table.index_select(0, index.border), index.rows_by_peer)
+    outgoing = table.index_select(0, index.border)
+    incoming, works = mesh.start_halo_exchange(outgoing, index.rows_by_peer)
     if len(index.outside):
         table.index_fill_(0, index.outside, 0)
     mesh.wait(works, "halo")
@@ -108,7 +109,8 @@ def returning_gradient(grad_padded: Tensor, mesh: Mesh) -> Iterator[None]:
     It travels while the body of the `with` statement runs.
     """
     table, index = _table_and_index(grad_padded, mesh)
-    incoming, works = mesh.start_halo_exchange(table.index_select(0, index.halo), index.rows_by_peer)
+    outgoing = table.index_select(0, index.halo)
+    incoming, works = mesh.start_halo_exchange(outgoing, index.rows_by_peer)
     yield
     mesh.wait(works, "halo")
     table.index_add_(0, index.border, incoming)

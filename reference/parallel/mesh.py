@@ -38,7 +38,7 @@ def _new_shard_group(layout: Layout, device: torch.device, timeout: timedelta | 
         device.type,
         (layout.replicas, layout.shards_per_sample),
         mesh_dim_names=("replica", "shard"),
-        # Naming the backend gives even a lone replica a group of its own, so no halo queues behind gradients.
+        # Naming the backend gives even a lone replica a group of its own, apart from that of the gradients.
         backend_override={"shard": dist.get_backend()},
     )
     group = device_mesh.get_group("shard")
@@ -95,7 +95,10 @@ class Mesh:
     def start_halo_exchange(
         self, outgoing: Tensor, rows_by_peer: dict[int, int]
     ) -> tuple[Tensor, list[dist.Work]]:
-        """Sends each peer its rows of a table. After `wait`, the returned table holds as many from each."""
+        """Sends each peer its rows of a table, which the caller keeps until after `wait`.
+
+        The returned table then holds as many rows from each.
+        """
         incoming = torch.empty_like(outgoing)
         rows = list(rows_by_peer.values())
         sent = dict(zip(rows_by_peer, outgoing.split(rows), strict=True))

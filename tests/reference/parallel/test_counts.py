@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from fractalbench.reference.layout import BUCKET_BYTES, Layout
+from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
@@ -64,6 +65,12 @@ def test_gradients_travel_in_capped_buckets(full):
     # The largest weight alone has 453 MB.
     assert traffic["gradients"].bytes == 4 * (361_896_838 + 1)
     assert traffic["gradients"].calls == -(-traffic["gradients"].bytes // BUCKET_BYTES)
+
+
+def test_gradients_are_aligned_as_a_gpus_vector_loads_need():
+    model = UNet(classes=6, levels=2, base_width=8, groups=4)
+    GradientSum(model, workload.lone_mesh())
+    assert {parameter.grad.data_ptr() % 16 for parameter in model.parameters()} == {0}
 
 
 def test_a_lone_rank_counts_what_a_rank_of_the_real_mesh_hands_to_pytorch(monkeypatch):
