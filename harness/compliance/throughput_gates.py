@@ -9,17 +9,10 @@ from fractalbench.harness.terminal.text import counted, figure
 _MOST_NAMED = 10
 
 
-def mismatch(summary: ThroughputSummary, other: ThroughputSummary) -> str | None:
-    """What keeps two results from being compared."""
-    for name in ("problem", "division"):
-        if getattr(summary, name) != getattr(other, name):
-            return f"one has the {name} {getattr(summary, name)}, and the other {getattr(other, name)}"
-    return None
-
-
-def _change(summary: ThroughputSummary, baseline: ThroughputSummary) -> float | None:
-    if mismatch(summary, baseline) or not summary.epochs_per_hour or not baseline.epochs_per_hour:
-        return None
+def _change(summary: ThroughputSummary, baseline: ThroughputSummary) -> float:
+    """The two are comparable, and both have epochs an hour."""
+    assert summary.epochs_per_hour
+    assert baseline.epochs_per_hour
     return summary.epochs_per_hour / baseline.epochs_per_hour - 1
 
 
@@ -45,28 +38,26 @@ def shortfalls(
     """`tolerance` is in per cent of the baseline's epochs an hour. The epoch time binds every instance."""
     if max_epoch_time is not None:
         yield from _over_the_limit(summary, max_epoch_time)
-    if baseline is None:
-        return
-    change = _change(summary, baseline)
-    if reason := mismatch(summary, baseline):
-        yield f"this result and the baseline cannot be compared: {reason}"
-    elif change is None:
-        yield "there are no epochs an hour to accept"
-    elif change < -tolerance / 100:
+    if baseline and (change := _change(summary, baseline)) < -tolerance / 100:
         yield f"the epochs an hour are {-change:.1%} below the baseline's, and {tolerance:g}% is allowed"
 
 
-def remarks(summary: ThroughputSummary, baseline: ThroughputSummary | None) -> Iterator[str]:
-    """The difference from the baseline, whether it passes or not."""
-    if baseline is None or (change := _change(summary, baseline)) is None:
-        return
+def remarks(summary: ThroughputSummary, baseline: ThroughputSummary) -> Iterator[str]:
+    """The difference from the baseline, whether it passes or not, and what else a reader must know."""
     yield (
         f"{figure(summary.epochs_per_hour or 0)} epochs an hour against the baseline's "
-        f"{figure(baseline.epochs_per_hour or 0)}: {change:+.1%}"
+        f"{figure(baseline.epochs_per_hour or 0)}: {_change(summary, baseline):+.1%}"
     )
+    if lost := sum(run.status != "success" for run in summary.runs):
+        yield f"{counted(lost, 'instance')} died or failed"
     if (summary.ranks, summary.instances) != (baseline.ranks, baseline.instances):
+        instances = counted(baseline.instances, "instance")
+        yield f"the baseline had {instances} on {counted(baseline.ranks, 'rank')}"
+    batch = summary.instance_layout.global_batch_size
+    if batch != baseline.instance_layout.global_batch_size:
         yield (
-            f"the baseline had {counted(baseline.instances, 'instance')} "
-            f"on {counted(baseline.ranks, 'rank')}, "
-            f"and this result {summary.instances:,} on {summary.ranks:,}"
+            f"the global batch is {batch} and the baseline's {baseline.instance_layout.global_batch_size}, "
+            "so their epochs are not the same work: a larger batch has quicker epochs, and needs more"
         )
+    if summary.precision != baseline.precision:
+        yield f"the precision is {summary.precision} and the baseline's {baseline.precision}"

@@ -84,7 +84,9 @@ def instances_fill_the_machine(runs: Sequence[Run], folder: Path) -> Iterator[Fi
     hosts = {host for one in runs for host in throughput.hosts_of(one)}
     if len(hosts) > machine.nodes:
         message = f"the instances ran on {counted(len(hosts), 'host')}, not {machine.nodes:,}"
-        yield run.finding("THROUGHPUT-1", "throughput", message)
+        # Some launchers give each rank's container a host name of its own.
+        report = run.note if len(hosts) == machine.ranks else run.finding
+        yield report("THROUGHPUT-1", "throughput", message)
 
 
 def instances_ran_together(runs: Sequence[Run], folder: Path) -> Iterator[Finding]:

@@ -16,9 +16,6 @@ from fractalbench.harness.runs.runner import Runner
 from fractalbench.harness.runs.work import Work
 from fractalbench.reference.runtime.errors import RunError
 
-# Nothing in the probe takes long, so a stuck rank is named sooner than in training.
-_STALL_TIMEOUT_S = 60
-
 
 @dataclass(frozen=True)
 class HealthReport:
@@ -80,8 +77,6 @@ def _probe(system: System, floors: Floors, runner: Runner) -> HealthReport | Non
 
 def examine(system: System, floors: Floors, system_file: Path, relay: str | None) -> HealthReport | None:
     """None if it was stopped. `relay` is given inside a batch job."""
-    patience = min(system.launcher.stall_timeout, _STALL_TIMEOUT_S)
-    system = replace(system, launcher=replace(system.launcher, stall_timeout=patience))
     try:
         with on_system.running_on("doctor", system, system_file, relay) as runner:
             return _probe(system, floors, runner)

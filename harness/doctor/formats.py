@@ -68,7 +68,7 @@ def as_json(report: HealthReport) -> str:
         "device": machine and machine.device,
         "bad_nodes": report.bad_nodes,
         "exclude": hostlist(report.bad_nodes),
-        "rates": machine and asdict(machine.rates),
+        "rates": machine and asdict(machine.rates(set(report.bad_nodes))),
         "checks": [{"passed": not check.remedy} | asdict(check) for check in report.checks],
         "by_node": [_node_json(node) for node in machine.nodes] if machine else [],
     }

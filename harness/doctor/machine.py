@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -87,21 +87,28 @@ class MeasuredMachine:
         """Its kind, without a number."""
         return self.ranks[0].device.partition(":")[0]
 
-    @property
-    def rates(self) -> MeasuredRates:
-        local_links = [rank.local_link for rank in self.ranks if rank.local_link]
+    def rates(self, bad_nodes: Collection[str] = ()) -> MeasuredRates:
+        """Without the bad nodes and the links to them, unless that leaves no link."""
+        nodes = [node for node in self.nodes if node.name not in bad_nodes]
+        if len(nodes) < min(2, len(self.nodes)):
+            nodes = list(self.nodes)
+        ranks = {rank.rank: rank for node in nodes for rank in node.ranks}
+        links = {
+            number: [link for link in rank.links if link.partner in ranks] for number, rank in ranks.items()
+        }
+        local_links = [rank.local_link for rank in ranks.values() if rank.local_link]
         node_rates = (
-            sum(_median(link.bytes_per_s for link in rank.links) or 0 for rank in node.ranks)
-            for node in self.nodes
+            sum(_median(link.bytes_per_s for link in links[rank.rank]) or 0 for rank in node.ranks)
+            for node in nodes
         )
         waves = defaultdict(list)
-        for node in self.nodes:
+        for node in nodes:
             # Where the cache cannot be cleared, the rate is that of memory.
             if node.storage.bytes_per_s and node.storage.can_evict:
                 waves[node.storage.wave].append(node.storage.bytes_per_s)
         return MeasuredRates(
             network_bytes_per_s=_median(node_rates),
-            latency_s=_median(link.median_s for rank in self.ranks for link in rank.links),
+            latency_s=_median(link.median_s for of_rank in links.values() for link in of_rank),
             intra_node_bytes_per_s=_median(link.bytes_per_s for link in local_links),
             intra_node_latency_s=_median(link.median_s for link in local_links),
             node_storage_bytes_per_s=_median(rate for wave in waves.values() for rate in wave),

@@ -1,5 +1,6 @@
 """Checks of how fast each node computes, sends and reads, against the median or the user's floors."""
 
+import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -107,11 +108,10 @@ def _slow_nodes(
         return
     if slow := quantity.slower_than(floor) if floor else quantity.outliers(factor):
         named = first_few([f"{host} ({quantity.text(quantity.values[host])})" for host in slow])
-        against = (
-            f"{quantity.text(floor)} is demanded"
-            if floor
-            else f"the median is {quantity.text(quantity.median)}"
-        )
+        if floor:
+            against = f"{quantity.text(floor)} is demanded"
+        else:
+            against = f"the median is {quantity.text(quantity.median)}"
         yield HealthCheck(topic, f"{quantity.name}: {named}, where {against}", remedy, _names(machine, slow))
 
 
@@ -138,12 +138,13 @@ def transport(system: System, machine: MeasuredMachine) -> Iterator[HealthCheck]
     if not all_reduce:
         return
     text = f"all-reduce {rate_text(min(all_reduce))}"
-    if within := machine.rates.intra_node_bytes_per_s:
+    if within := machine.rates().intra_node_bytes_per_s:
         text += f", {rate_text(within)} between two ranks of a node"
     text += f" ({'; '.join(sorted({rank.transport for rank in machine.ranks}))})"
     fabric = system.description.get("host_networking", "ethernet").lower()
     on_tcp = [rank for rank in machine.ranks if rank.is_tcp]
-    if not on_tcp or machine.device == "cpu" or "ethernet" in fabric:
+    is_plain_ethernet = "ethernet" in fabric and not re.search("roce|rdma|slingshot|infiniband", fabric)
+    if not on_tcp or machine.device == "cpu" or is_plain_ethernet:
         yield HealthCheck("network", text)
     else:
         yield HealthCheck("network", text, "NCCL fell back to TCP. Bind and load the fabric's plug-in.")
@@ -167,10 +168,9 @@ def links(machine: MeasuredMachine, floors: Floors) -> Iterator[HealthCheck]:
         slowest = {node.host: node.link.slowest_rank_bytes_per_s for node in machine.nodes if node.link}
         rate = Quantity("a rank's network rate", slowest, is_rate=True)
     factor = _CPU_LINK_FACTOR if machine.device == "cpu" else _ACCELERATOR_LINK_FACTOR
+    latency = _latency(machine)
     faults = [
-        *_slow_nodes(
-            machine, "links", _latency(machine), floors.max_latency_s, _LATENCY_FACTOR, _LINK_REMEDY
-        ),
+        *_slow_nodes(machine, "links", latency, floors.max_latency_s, _LATENCY_FACTOR, _LINK_REMEDY),
         *_slow_nodes(machine, "links", rate, floors.min_network_bytes_per_s, factor, _LINK_REMEDY),
         *_lost_packets(machine),
     ]

@@ -1,5 +1,6 @@
 """The doctor as a Slurm batch job. Its output has the text, and its report is always saved as well."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from fractalbench.harness.doctor.health import Floors
 from fractalbench.harness.launch import batch
 from fractalbench.harness.runs import on_system
 from fractalbench.harness.terminal import console
+from fractalbench.reference.runtime.errors import InputError
 
 
 def _floor_flags(floors: Floors) -> list[str]:
@@ -30,13 +32,18 @@ def submit(
         out = job.folder / f"report.{format_name}"
     job = replace(job, flags=[*_floor_flags(floors), f"--format={format_name}", f"--out={out.absolute()}"])
 
-    is_new = job.find() is None
-    if is_new and out.parent == job.folder:
+    earlier = job.find()
+    if earlier and job.path.read_bytes() != os.fsencode(job.script()):
+        raise InputError(
+            f"batch job {earlier.id} is already examining this system, with other flags or settings. "
+            f"Wait for it, or end it with `scancel {earlier.id}`."
+        )
+    if not earlier and out.parent == job.folder:
         out.unlink(missing_ok=True)
     queued = job.submit()
     if queued and wait:
         status = batch.wait(queued)
         return status, out.read_text(encoding="utf-8") if out.exists() else None
-    if is_new:
+    if not earlier:
         console.say(f"Nothing has been examined yet. The report will be in {out}")
     return 0, None

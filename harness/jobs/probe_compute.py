@@ -20,6 +20,8 @@ _CPU_WINDOW_S = 0.5
 _ACCELERATOR_WINDOW_S = 1.5
 # An accelerator may add in any order. A CPU gives the same bits.
 _ACCELERATOR_TOLERANCE = 0.02
+# A weight's gradient is a sum over every voxel, which would otherwise overflow fp16.
+_GRADIENT_SCALE = 2**-10
 
 
 class _Block:
@@ -42,7 +44,8 @@ class _Block:
         """The output and all gradients, once the device has finished them."""
         with torch.autocast(self._device.type, self._half, enabled=self._half is not None):
             output = self._block(self._input)
-        gradients = torch.autograd.grad(output, [self._input, *self._block.parameters()], output.detach())
+        grad_output = _GRADIENT_SCALE * output.detach()
+        gradients = torch.autograd.grad(output, [self._input, *self._block.parameters()], grad_output)
         self._alone.barrier()
         return [output.detach(), *gradients]
 

@@ -1,4 +1,4 @@
-"""The `probe` job's test of each node's storage: how fast it reads, from a cold cache, what training would."""
+"""The `probe` job's test of each node's storage: how fast it reads the data from a cold cache."""
 
 import math
 import os

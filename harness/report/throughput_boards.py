@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.compliance.throughput_gates import mismatch
 from fractalbench.harness.report.throughput import optional_figure
+from fractalbench.harness.scoring.equal_epochs import Workload
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.hostlist import hostlist
 from fractalbench.harness.terminal.text import one_line
@@ -31,6 +31,7 @@ _COLUMNS: dict[str, Callable[[ThroughputSummary], str]] = {
     "to train all (s)": lambda summary: optional_figure(summary.time_to_train_all_s),
     "processor": lambda summary: summary.processor or summary.device,
     "nodes": lambda summary: f"{summary.nodes:,}",
+    "global batch": lambda summary: str(summary.instance_layout.global_batch_size),
     "precision": lambda summary: summary.precision,
     "date": lambda summary: f"{summary.date:%Y-%m-%d}",
 }
@@ -95,13 +96,16 @@ def as_csv(ranked: Iterable[ThroughputBoard], as_cell: Callable[[str], str]) -> 
     """`as_cell` keeps a spreadsheet from running a submitter's text."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["place", *_CSV_KEYS, "instance_ranks", "ranked_apart", "path", "format_version"])
+    writer.writerow(
+        ["place", *_CSV_KEYS, "instance_ranks", "global_batch_size", "ranked_apart", "path", "format_version"]
+    )
     for board in ranked:
         for place, (path, summary) in enumerate(board.members, start=1):
             stated = _without_instances(summary)
             values = [
                 *(stated[key] for key in _CSV_KEYS),
                 summary.instance_layout.ranks,
+                summary.instance_layout.global_batch_size,
                 int(board.apart),
                 path,
             ]
@@ -120,10 +124,8 @@ def comparison(members: Sequence[Member]) -> tuple[list[str], list[list[str]]]:
     """A header and rows, with a column for each result. Changes are from the first."""
     first_path, first = members[0]
     for path, summary in members:
-        if reason := mismatch(first, summary):
-            raise InputError(
-                f"{first_path} and {path} cannot be compared: {reason}. Name results that agree."
-            )
+        if reason := Workload.of(summary).mismatch(Workload.of(first)):
+            raise InputError(f"{path} against {first_path}: {reason}. Name results that agree.")
     summaries = [summary for _, summary in members]
     figures = {
         "epochs an hour": [summary.epochs_per_hour for summary in summaries],
@@ -135,7 +137,6 @@ def comparison(members: Sequence[Member]) -> tuple[list[str], list[list[str]]]:
     texts: dict[str, Callable[[ThroughputSummary], str]] = {
         **{name: cell for name, cell in _COLUMNS.items() if name not in figures},
         "shards": lambda summary: "x".join(map(str, summary.instance_layout.shards)),
-        "global batch": lambda summary: str(summary.instance_layout.global_batch_size),
         "implementation": lambda summary: summary.implementation,
         "slow hosts": lambda summary: hostlist(summary.slow_hosts) or "none",
     }

@@ -68,7 +68,7 @@ class Course:
 
     @property
     def trained_ms(self) -> float:
-        """When its last epoch ended. What follows, such as a checkpoint, would make a lucky seed look slow."""
+        """When its last epoch ended. A checkpoint after it would make a lucky seed look slow."""
         return self.epoch_ends_ms[-1] if self.epoch_ends_ms else self.stop_ms
 
     def epochs_at(self, time_ms: float) -> float:

@@ -82,7 +82,11 @@ def throughput_result(root, instances, per_node=1, system="box", pace=lambda n: 
     given |= {"launcher": {"kind": "mpi"}, "throughput": {"instances": instances}}
     (result / "system.yml").write_text(yaml.safe_dump(given))
     described = json.loads((SOURCE.parents[2] / "systems/one-h100.json").read_text())
-    described |= {"system_name": system, "number_of_nodes": str(nodes), "accelerators_per_node": str(per_node)}
+    described |= {
+        "system_name": system,
+        "number_of_nodes": str(nodes),
+        "accelerators_per_node": str(per_node),
+    }
     (root / "fractalbench/systems").mkdir(exist_ok=True)
     (root / "fractalbench/systems" / f"{system}.json").write_text(json.dumps(described))
     write_summary(result)

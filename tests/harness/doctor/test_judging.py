@@ -114,6 +114,23 @@ def test_one_bad_card_names_its_node_and_none_of_its_partners(nodes, fault):
         assert HealthReport.of(system(nodes), ranks, Floors()).bad_nodes == [f"n{bad}"]
 
 
+def test_the_rates_for_a_projection_leave_a_bad_node_out():
+    ranks = machine(3, 1, bad_links={2: {"shortest_s": 1.0, "median_s": 1.0, "bytes_per_s": 1e6}})
+    rates = json.loads(formats.as_json(HealthReport.of(system(3, 1), ranks, Floors())))["rates"]
+    assert (rates["network_bytes_per_s"], rates["latency_s"], rates["storage_bytes_per_s"]) == (
+        1e10,
+        2e-5,
+        4e9,
+    )
+
+
+@pytest.mark.parametrize(("fabric", "passed"), [("25G Ethernet", True), ("400G Ethernet, RoCE", False)])
+def test_tcp_is_a_fault_unless_the_network_is_plain_ethernet(fabric, passed):
+    declared = replace(system(), description=system().description | {"host_networking": fabric})
+    ranks = [replace(rank, is_tcp=True) for rank in machine()]
+    assert HealthReport.of(declared, ranks, Floors()).passed == passed
+
+
 def test_a_slow_setting_or_a_loss_that_all_share_excludes_no_node():
     ranks = machine(4, bad_links={rank: {"resent_share": 0.01} for rank in range(8)})
     ranks = [replace(rank, is_tcp=True) for rank in ranks]

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from support.instances import SOURCE, throughput_result
+from support.instances import SOURCE, throughput_result, write_summary
 from support.product import summary_of
 
 
@@ -75,6 +75,14 @@ def test_the_gates_judge_epochs_an_hour_and_every_instances_epoch_time(two, here
     here("check", healthy, "--baseline", SOURCE, status=1)
     (checked,) = json.loads(here("check", healthy, "--format", "json"))["checked"]
     assert (checked["summary"], checked["throughput"]) == (None, summary_of(healthy))
+
+
+def test_a_gate_that_passes_still_tells_of_a_dead_instance(two, here):
+    healthy, sick = two
+    log = sick / "result_7.txt"
+    log.write_text(log.read_text().partition('"run_stop"')[0])
+    write_summary(sick)
+    assert "1 instance died or failed" in here("check", sick, "--baseline", healthy, "--tolerance", "50%")
 
 
 def test_compare_shows_the_change_in_speed_and_refuses_a_mix_of_kinds(two, here):

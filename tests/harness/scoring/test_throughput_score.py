@@ -36,17 +36,23 @@ def test_the_score_agrees_with_mlperf_loggings_weak_scaling_arithmetic(tmp_path,
     # MLPerf's submitters move the logs that they leave out to another folder. Its summariser knows only
     # its own benchmarks, of which DeepCAM also needs five, so it parses these logs without DeepCAM's rules.
     parse = result_summarizer.parse_file
-    monkeypatch.setattr(result_summarizer, "_read_result_file", lambda path, _, ruleset: parse(path, ruleset)[0])
+    monkeypatch.setattr(
+        result_summarizer, "_read_result_file", lambda path, _, ruleset: parse(path, ruleset)[0]
+    )
     (kept := tmp_path / "kept").mkdir()
     for number in counted:
         (kept / f"result_{number}.txt").write_bytes((result / f"result_{number}.txt").read_bytes())
-    theirs, _ = result_summarizer._compute_weak_score_standalone("deepcam", "box", False, kept, "hpc", "3.0.0")
+    theirs, _ = result_summarizer._compute_weak_score_standalone(
+        "deepcam", "box", False, kept, "hpc", "3.0.0"
+    )
     assert theirs == {
         "deepcam:time_to_train_all": pytest.approx(summary["time_to_train_all_s"] / 60, rel=1e-12),
         "deepcam:number_of_models": summary["instances_counted"],
         "deepcam:instance_scale": summary["instance_layout"]["ranks"],
     }
-    assert summary["models_per_hour"] == pytest.approx(60 * len(counted) / theirs["deepcam:time_to_train_all"])
+    assert summary["models_per_hour"] == pytest.approx(
+        60 * len(counted) / theirs["deepcam:time_to_train_all"]
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(4, 30)), min_size=1, max_size=12))
