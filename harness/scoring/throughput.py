@@ -240,6 +240,7 @@ def summarise_throughput(
 
     starts = (throughput.start_ms(run) for run in by_number.values())
     first_start_ms = min(start for start in starts if start is not None)
+    accelerator = stated.machine.get("accelerator_model_name")
     return ThroughputSummary(
         rules_version=rules.VERSION,
         campaign=stated.campaign,
@@ -252,8 +253,7 @@ def summarise_throughput(
         dataset_digest=stated.dataset_digest,
         device=stated.settings.device,
         precision=stated.settings.precision,
-        processor=stated.machine.get("accelerator_model_name")
-        or stated.machine.get("host_processor_model_name"),
+        processor=accelerator or stated.machine.get("host_processor_model_name"),
         nodes=machine.nodes,
         ranks=machine.ranks,
         instance_layout=InstanceLayout(
