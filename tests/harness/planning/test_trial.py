@@ -89,7 +89,7 @@ def test_a_bad_flag_is_refused_before_any_work(here, tmp_path, flags, message):
     assert os.listdir(tmp_path) == ["system.yml"]
 
 
-@pytest.mark.slow
+@pytest.mark.install
 def test_layouts_are_ranked_and_agree_on_their_losses(system, tmp_path):
     # The file's own layout cannot run, which does not matter to a search for another.
     system({"ranks_per_node": 2}, {"dc_num_shards": [3]})
