@@ -13,10 +13,9 @@ import yaml
 
 from fractalbench import rules
 from fractalbench.harness.config.settings import resolve
-from fractalbench.harness.planning import layouts, remedies
+from fractalbench.harness.planning import remedies
 from fractalbench.harness.planning.hardware import Hardware
-from fractalbench.harness.planning.layouts import Candidate
-from fractalbench.harness.planning.remedies import LayoutRequest
+from fractalbench.harness.planning.layouts import Candidate, LayoutRequest
 from fractalbench.harness.results import description, files
 from fractalbench.harness.results.capacity import ambiguity, capacity_bytes
 from fractalbench.harness.terminal.text import quoted
@@ -160,9 +159,10 @@ def _first_jobs(hardware: Hardware) -> Iterator[tuple[str, Candidate]]:
         settings = resolve(problem, {}, hardware.ranks)
         if name == "tiny" and hardware.ranks <= rules.MAX_GLOBAL_BATCH and hardware.holds(settings):
             yield name, Candidate(settings, hardware)
-        if chosen := layouts.nearest_batch(settings, hardware, problem.global_batch, None):
+        request = LayoutRequest(settings, hardware, problem.global_batch, local_batch=None)
+        if chosen := request.nearest_batch():
             yield name, chosen
-        for nearest in remedies.nearest_sizes(LayoutRequest(settings, hardware, problem.global_batch, None)):
+        for nearest in remedies.nearest_sizes(request):
             if nearest.hardware.ranks < hardware.ranks:
                 yield name, nearest
 

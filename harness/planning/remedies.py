@@ -1,59 +1,27 @@
 """What to change when a layout cannot run or does not fit. Every suggestion passes `validate`."""
 
-import itertools
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fractalbench import rules
 from fractalbench.harness.config.system import System
-from fractalbench.harness.planning import layouts
 from fractalbench.harness.planning.hardware import Hardware
-from fractalbench.harness.planning.layouts import Candidate
-from fractalbench.reference.layout import Layout, layout_conflicts
-from fractalbench.reference.settings import Settings
+from fractalbench.harness.planning.layouts import Candidate, LayoutRequest
 
 _LAYOUTS_OFFERED = 3
 _SIZES_TRIED = 2048
 
 
-@dataclass(frozen=True)
-class LayoutRequest:
-    """A training as the user asked for it."""
+def _most(section: str, key: str) -> int:
+    """That a system file may give."""
+    return int(rules.schema("system")["properties"][section]["properties"][key]["maximum"])
 
-    settings: Settings
-    hardware: Hardware
-    reference_batch: int
-    local_batch: int | None
-    """None if the user left it to the default."""
-    has_auto_shards: bool = False
 
-    @classmethod
-    def of(cls, system: System) -> "LayoutRequest":
-        local_batch = system.settings.local_batch_size if system.gives_local_batch else None
-        batch = system.problem.global_batch
-        return cls(system.settings, Hardware.of(system), batch, local_batch, system.has_auto_shards)
-
-    def batch_for(self, replicas: int) -> int:
-        """The local batch that the file would come to."""
-        return self.local_batch or math.ceil(self.reference_batch / replicas)
-
-    def works(self) -> bool:
-        if self.has_auto_shards:
-            return any(layouts.fitting(self.settings, self.hardware, self.reference_batch, self.local_batch))
-        if any(layout_conflicts(self.settings, self.hardware.ranks)):
-            return False
-        replicas = Layout.of(self.settings, self.hardware.ranks).replicas
-        settings = replace(self.settings, local_batch_size=self.batch_for(replicas))
-        return settings.local_batch_size * replicas <= rules.MAX_GLOBAL_BATCH and self.hardware.holds(
-            settings
-        )
-
-    def with_size(self, size: int) -> "LayoutRequest":
-        """On another number of nodes or, if it is on one node, of ranks."""
-        if self.hardware.nodes > 1:
-            return replace(self, hardware=replace(self.hardware, nodes=size))
-        return replace(self, hardware=replace(self.hardware, ranks_per_node=size))
+def _resized(request: LayoutRequest, size: int) -> LayoutRequest:
+    """On another number of nodes or, if it is on one node, of ranks."""
+    if request.hardware.nodes > 1:
+        return replace(request, hardware=replace(request.hardware, nodes=size))
+    return replace(request, hardware=replace(request.hardware, ranks_per_node=size))
 
 
 def _size_in_words(hardware: Hardware, asked: Hardware) -> str:
@@ -62,7 +30,7 @@ def _size_in_words(hardware: Hardware, asked: Hardware) -> str:
 
 def _layout_in_words(candidate: Candidate, request: LayoutRequest) -> str:
     words = f"dc_num_shards {list(candidate.layout.shards)}"
-    if candidate.settings.local_batch_size == request.batch_for(candidate.layout.replicas):
+    if candidate.settings.local_batch_size == request.local_batch_for(candidate.layout.replicas):
         return words
     return f"{words} and local_batch_size {candidate.settings.local_batch_size}"
 
@@ -76,20 +44,17 @@ def _other_sizes(request: LayoutRequest) -> Iterator[Iterable[LayoutRequest]]:
         largest = most_ranks // hardware.ranks_per_node
     else:
         size = hardware.ranks
-        most_per_node = rules.schema("system")["properties"]["system"]["properties"]["ranks_per_node"][
-            "maximum"
-        ]
-        largest = min(most_ranks, hardware.accelerators_per_node or most_per_node)
+        largest = min(most_ranks, hardware.accelerators_per_node or _most("system", "ranks_per_node"))
     for sizes in (range(min(size - 1, largest), 0, -1), range(size + 1, largest + 1)):
-        yield map(request.with_size, sizes[:_SIZES_TRIED])
+        yield (_resized(request, other) for other in sizes[:_SIZES_TRIED])
 
 
 def _layouts_at(request: LayoutRequest, count: int) -> list[Candidate]:
     """The one at the reference batch comes first. The user's local batch is kept if any layout allows it."""
     for local_batch in dict.fromkeys((request.local_batch, None)):
-        search = (request.settings, request.hardware, request.reference_batch, local_batch)
-        if first := layouts.nearest_batch(*search):
-            others = layouts.best(*search, count) if count > 1 else []
+        search = replace(request, local_batch=local_batch)
+        if first := search.nearest_batch():
+            others = search.best(count) if count > 1 else []
             return [first, *(other for other in others if other != first)][:count]
     return []
 
@@ -106,10 +71,10 @@ def nearest_sizes(request: LayoutRequest) -> list[Candidate]:
     """The best layout of the nearest smaller machine that has one, and of the nearest larger one."""
     if not _could_ever_fit(request):
         return []
-    found = (
-        next(filter(None, (_layouts_at(other, 1) for other in side)), []) for side in _other_sizes(request)
-    )
-    return list(itertools.chain.from_iterable(found))
+    found: list[Candidate] = []
+    for side in _other_sizes(request):
+        found += next(filter(None, (_layouts_at(other, 1) for other in side)), [])
+    return found
 
 
 def _suggestions(request: LayoutRequest, may_resize: bool) -> Iterator[str]:
@@ -154,8 +119,7 @@ def instances_divide(system: System, instances: int) -> bool:
 
 def _instance_counts(system: System, wanted: int) -> Iterator[str]:
     """The nearest smaller count and the nearest larger one."""
-    section = rules.schema("system")["properties"]["throughput"]
-    most = min(system.ranks, section["properties"]["instances"]["maximum"])
+    most = min(system.ranks, _most("throughput", "instances"))
     for counts in (range(min(wanted - 1, most), 0, -1), range(wanted + 1, most + 1)):
         dividing = (count for count in counts if instances_divide(system, count))
         requests = [(count, LayoutRequest.of(replace(system, instances=count))) for count in dividing]

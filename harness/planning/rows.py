@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fractalbench.harness.config.system import System
 from fractalbench.harness.planning import estimates, layouts
 from fractalbench.harness.planning.hardware import Hardware
-from fractalbench.harness.planning.layouts import Candidate
-from fractalbench.harness.planning.remedies import LayoutRequest
+from fractalbench.harness.planning.layouts import Candidate, LayoutRequest
 from fractalbench.harness.planning.step_work import RankBlock, step_work
 from fractalbench.harness.terminal.text import counted, metric, size
 
@@ -132,10 +132,7 @@ def _memory_in_words(need: estimates.Memory) -> str:
 
 
 def _ranking_rows(system: System, hardware: Hardware) -> list[Row]:
-    request = LayoutRequest.of(system)
-    ranked = layouts.best(
-        system.settings, hardware, request.reference_batch, request.local_batch, _LAYOUTS_SHOWN
-    )
+    ranked = replace(LayoutRequest.of(system), hardware=hardware).best(_LAYOUTS_SHOWN)
     own = Candidate(system.settings, hardware)
     if own not in ranked and hardware.holds(own.settings):
         ranked = sorted([*ranked, own], key=lambda candidate: candidate.epoch_s)

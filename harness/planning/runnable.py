@@ -12,9 +12,9 @@ from fractalbench.harness.config.layers import FLAGS, Choice, values
 from fractalbench.harness.config.reading import parse_system_file
 from fractalbench.harness.config.settings import AUTO_SHARDS, resolve
 from fractalbench.harness.config.system import System
-from fractalbench.harness.planning import layouts, remedies
+from fractalbench.harness.planning import remedies
 from fractalbench.harness.planning.hardware import Hardware, is_likely_accelerated
-from fractalbench.harness.planning.remedies import LayoutRequest
+from fractalbench.harness.planning.layouts import LayoutRequest
 from fractalbench.reference.layout import layout_conflicts
 from fractalbench.reference.settings import Conflict, Settings
 
@@ -32,21 +32,18 @@ def _no_layout(ranks: int) -> Conflict:
 def _with_auto_shards(system: System, smallest: System | None) -> System | Conflict:
     """`smallest` is the first point of a study, whose global or local batch the later ones keep."""
     request = LayoutRequest.of(system)
-    batch = request.reference_batch
-    local_batch = request.local_batch
     is_strong = system.study is not None and system.study["scaling"] == "strong"
     if smallest and is_strong:
-        batch = smallest.global_batch
-        local_batch = None
+        request = replace(request, global_batch=smallest.global_batch, local_batch=None)
     elif smallest:
-        batch = min(rules.MAX_GLOBAL_BATCH, smallest.global_batch * system.ranks // smallest.ranks)
-        local_batch = smallest.settings.local_batch_size
+        grown = min(rules.MAX_GLOBAL_BATCH, smallest.global_batch * system.ranks // smallest.ranks)
+        request = replace(request, global_batch=grown, local_batch=smallest.settings.local_batch_size)
 
-    chosen = layouts.nearest_batch(system.settings, request.hardware, batch, local_batch)
+    chosen = request.nearest_batch()
     if chosen is None:
         return _no_layout(system.ranks_per_training)
-    if smallest and is_strong and chosen.global_batch != batch:
-        message = f"no layout of {system.ranks} ranks has the study's global batch of {batch}."
+    if smallest and is_strong and chosen.global_batch != request.global_batch:
+        message = f"no layout of {system.ranks} ranks has the study's global batch of {request.global_batch}."
         return Conflict(_SHAPE_KEYS, message)
     return replace(system, settings=chosen.settings)
 
@@ -129,7 +126,7 @@ def checked_settings(problem: rules.Problem, choice: Choice, ranks: int | None) 
     request = LayoutRequest(settings, hardware, problem.global_batch, given.get("local_batch_size"))
     if given.get("dc_num_shards") != AUTO_SHARDS:
         conflicts = list(layout_conflicts(settings, ranks))
-    elif chosen := layouts.nearest_batch(settings, hardware, request.reference_batch, request.local_batch):
+    elif chosen := request.nearest_batch():
         return chosen.settings
     else:
         conflicts = [_no_layout(ranks)]

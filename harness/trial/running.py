@@ -10,8 +10,8 @@ from fractalbench.harness.config.faults import refusal
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch.batch import BatchJob
 from fractalbench.harness.launch.diagnosis import JobError
-from fractalbench.harness.planning import layouts, plan
-from fractalbench.harness.planning.remedies import LayoutRequest
+from fractalbench.harness.planning import plan
+from fractalbench.harness.planning.layouts import LayoutRequest
 from fractalbench.harness.planning.runnable import read_systems
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.results.run import read_run
@@ -66,9 +66,7 @@ def systems_to_try(request: TrialRequest) -> list[System]:
     system = _one_training(request)
     if request.layouts is None:
         return [system]
-    asked = LayoutRequest.of(system)
-    search = (asked.settings, asked.hardware, asked.reference_batch, asked.local_batch)
-    candidates = layouts.best(*search, request.layouts, turned=True)
+    candidates = LayoutRequest.of(system).best(request.layouts, with_swapped_axes=True)
     if len(candidates) < request.layouts:
         console.warn(f"only {len(candidates)} layout(s) fit this system")
     return [replace(system, settings=candidate.settings) for candidate in candidates]

@@ -42,6 +42,12 @@ def test_a_trial_times_the_first_steps_of_a_run_and_leaves_nothing(here, system,
     assert projected["step_time_s"] == pytest.approx(figures["step_parts_s"]["compute_s"])
 
 
+def test_a_slow_machine_takes_fewer_steps_than_an_epoch(here, system, monkeypatch):
+    monkeypatch.setattr("fractalbench.harness.jobs.trial._TRAINING_S", 1e-6)
+    system()
+    assert ", the median of 3;" in here("trial", "system.yml")
+
+
 def test_the_gate_fails_a_slow_epoch_and_sparse_input_spares_the_dense_files(here, tmp_path):
     write_system(tmp_path)
     output = here(
