@@ -21,7 +21,9 @@ Observer = Callable[[int, Mapping[str, Any]], None]
 _SHORTEST_PAUSE_S = 0.1
 # The harness shares the file system with the trainings that it times.
 _LOOKS_A_SECOND = 200
+# For the last instance to exit after its outcome. What is left of a failed one may never do so.
 _EXIT_GRACE_S = 30
+_EXIT_GRACE_AFTER_FAILURE_S = 3
 
 
 def _prepare(tasks: Sequence[Task], launch_file: Path, site: Site, shape: Shape) -> None:
@@ -54,8 +56,8 @@ def _ending(
     return None
 
 
-def _let_exit(processes: Processes | Relay) -> None:
-    deadline = time.monotonic() + _EXIT_GRACE_S
+def _let_exit(processes: Processes | Relay, grace_s: float) -> None:
+    deadline = time.monotonic() + grace_s
     while None in processes.statuses() and time.monotonic() < deadline:
         time.sleep(_SHORTEST_PAUSE_S)
 
@@ -108,7 +110,7 @@ def launch_together(
                 observer(min(running), start_notice(patience, output))
             if watch:
                 watch()
-        # What is left of a failed instance may never exit.
-        if all(isinstance(ending, Outcome) and ending is not STOPPED for ending in endings.values()):
-            _let_exit(processes)
+        reported = [isinstance(ending, Outcome) and ending is not STOPPED for ending in endings.values()]
+        if any(reported):
+            _let_exit(processes, _EXIT_GRACE_S if all(reported) else _EXIT_GRACE_AFTER_FAILURE_S)
     return [endings[instance] for instance in range(len(tasks))]

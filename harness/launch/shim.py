@@ -25,6 +25,8 @@ from fractalbench.reference.runtime.ranks import Rank, identify
 
 _POLL_S = 0.5
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "PATH")
+# With the address that the launcher chose, the ranks of all instances would meet in one place.
+_OF_WHOLE_LAUNCH = {*RANK_VARIABLES, "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE"}
 
 
 def rank_environment(
@@ -88,7 +90,7 @@ def _run_instance_rank(path: Path, shared: SharedLaunchFile, place: Rank, parent
     instance, index = divmod(place.index, shared.ranks_per_instance)
     launch = launch_file.read(shared.launch_of(path, instance))
     assert isinstance(launch, LaunchFile)
-    inherited = {name: value for name, value in os.environ.items() if name not in RANK_VARIABLES}
+    inherited = {name: value for name, value in os.environ.items() if name not in _OF_WHOLE_LAUNCH}
     inherited |= rank_variables(index, launch.shape.ranks, place.local_index)
     inherited["LOCAL_WORLD_SIZE"] = str(shared.shape.ranks_per_node)
     with open(launch.console, "ab") as console:

@@ -21,7 +21,7 @@ RANK = """
 import json, os, pathlib, signal, sys, time
 
 fate, work = sys.argv[1], pathlib.Path(sys.argv[-1]).parent
-names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "PMI_RANK", "OMPI_COMM_WORLD_RANK")
+names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "PMI_RANK", "MASTER_PORT")
 os.write(1, json.dumps([os.environ.get(name) for name in names]).encode() + b"\\n")
 if os.environ["RANK"] == "1":
     if fate == "killed":
@@ -64,7 +64,8 @@ def tasks_with(fates, folder, stall_timeout):
     [LauncherSettings("local", 1), LauncherSettings("mpi", 1), pytest.param(OPEN_MPI, marks=NEEDS_OPEN_MPI)],
     ids=["local", "MPICH", "Open MPI"],
 )
-def test_an_instance_that_is_killed_or_lost_costs_only_itself(tmp_path, launcher):
+def test_an_instance_that_is_killed_or_lost_costs_only_itself(tmp_path, launcher, monkeypatch):
+    monkeypatch.setenv("MASTER_PORT", "29500")
     tasks = tasks_with(["killed", "healthy", "lost"], tmp_path, stall_timeout=1.5)
     ended = []
 
