@@ -5,7 +5,7 @@ ARG TORCH=any
 ARG TORCH_INDEX=default
 
 LABEL org.opencontainers.image.title="fractalbench" \
-      org.opencontainers.image.version="1.0.0"
+      org.opencontainers.image.version="1.1.0"
 
 # Mounted, not copied, so that no layer keeps the source.
 RUN --mount=type=bind,target=/source sh /source/containers/install.sh /source "$TORCH" "$TORCH_INDEX"
