@@ -18,6 +18,11 @@ from fractalbench.reference.runtime.watchdog import Watchdog
 Performer = Callable[[str, Job, Rank, Watchdog, Progress], Outcome | None]
 
 
+def _contact_interval_s(job: Job) -> float:
+    """How often rank 0 reports progress and looks for a stop request. Instances do so in their thousands."""
+    return min(5.0, job.stall_timeout) if job.is_instance else 0.2
+
+
 def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome | None:
     """Each action imports its own modules, so that none pays for both numba and torch."""
     if action == "generate":
@@ -28,8 +33,9 @@ def perform(action: str, job: Job, rank: Rank, watchdog: Watchdog, progress: Pro
         from fractalbench.reference.training.evaluate import evaluate
 
         return evaluate(job, rank, watchdog, progress)
+    stop_file = job.work.stop if rank.index == 0 else None
     # Never left, so that a late signal cannot kill a rank that is on its way out.
-    request = stop.StopRequest(job.work.stop if rank.index == 0 else None).__enter__()
+    request = stop.StopRequest(stop_file, _contact_interval_s(job)).__enter__()
     from fractalbench.reference.training.run import train
 
     return train(job, rank, watchdog, progress, request)
@@ -43,7 +49,7 @@ def run(action: str, job: Job, rank: Rank, watchdog: Watchdog, perform: Performe
     cores.affinity()
     caches.redirect()
     compilers.forget_missing()
-    progress = Progress(job.work.progress if rank.index == 0 else None)
+    progress = Progress(job.work.progress if rank.index == 0 else None, _contact_interval_s(job))
     progress.advance("starting")
     outcome = perform(action, job, rank, watchdog, progress)
     # The first rank to end with another status than 0 makes launchers kill the rest, so only rank 0 does.

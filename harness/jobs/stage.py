@@ -72,16 +72,34 @@ def _own_blocks(job: Job, rank: Rank, target: DataFolder) -> Iterator[_Copy]:
         yield _Copy(path, block, dense.block_size(edge, box), dense.block_chunks(path, edge, box))
 
 
+def _require_room(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise RunError(f"{folder} needs {needed:,} bytes and has {free:,} free. Choose another stage_dir.")
+
+
+def _make_room_for_blocks(job: Job, target: DataFolder) -> None:
+    """For all ranks of a node: removes the blocks of other layouts, and checks that this one's will fit."""
+    settings = job.settings
+    shards = job.layout.shards_per_sample
+    boxes = [job.layout.box(shard, settings.edge, settings.bottleneck_edge) for shard in range(shards)]
+    wanted = {storage.block_folder(target, box) for box in boxes}
+    folder = storage.blocks_folder(target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for other in set(folder.iterdir()) - wanted:
+        shutil.rmtree(other, ignore_errors=True)
+    present = sum(path.stat().st_size for path in folder.glob("*/*.npy"))
+    smallest = min(dense.block_size(settings.edge, box) for box in boxes)
+    _require_room(folder, job.ranks_per_node * settings.volumes * smallest - present)
+
+
 def _copy_stale(copies: list[_Copy], watchdog: Watchdog, progress: Progress) -> int:
     """Returns the number of files that were copied."""
     folder = copies[0].target.parent
     folder.mkdir(parents=True, exist_ok=True)
     atomic.remove_abandoned(folder)
     stale = [copy for copy in copies if not copy.is_current()]
-    needed = sum(copy.size for copy in stale)
-    free = shutil.disk_usage(folder).free
-    if needed > free:
-        raise RunError(f"{folder} needs {needed:,} bytes and has {free:,} free. Choose another stage_dir.")
+    _require_room(folder, sum(copy.size for copy in stale))
     for done, copy in enumerate(stale, start=1):
         copy.make(watchdog)
         progress.advance("copying volumes", done, len(stale))
@@ -100,6 +118,8 @@ def stage(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outco
     def copy() -> int:
         manifest = Manifest.read(job.data)
         if in_blocks(job):
+            if rank.local_index == 0:
+                _make_room_for_blocks(job, target)
             copies = _own_blocks(job, rank, target)
         else:
             # The loader would prefer any blocks that another layout has left.

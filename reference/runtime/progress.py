@@ -9,8 +9,6 @@ from typing import TypeVar
 P = TypeVar("P")
 T = TypeVar("T")
 
-_INTERVAL_S = 0.2
-
 
 def is_stoppable(event: Mapping[str, object]) -> bool:
     """Whether the job that sent this event now ends in order when it is asked to stop."""
@@ -21,16 +19,17 @@ def is_stoppable(event: Mapping[str, object]) -> bool:
 
 
 class Progress:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, interval_s: float = 0.2) -> None:
         """Without a path it says nothing, as on all ranks but the first."""
         self._path = path
+        self._interval_s = interval_s
         self._stage = ""
         self._said_at = 0.0
         self._stoppable = False
 
     def advance(self, stage: str, done: int = 0, total: int = 0) -> None:
         now = time.monotonic()
-        if stage != self._stage or done == total or now - self._said_at > _INTERVAL_S:
+        if stage != self._stage or done == total or now - self._said_at > self._interval_s:
             self._stage = stage
             self._said_at = now
             self._append({"stage": stage, "done": done, "total": total, "stoppable": self._stoppable})

@@ -13,9 +13,10 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 class StopRequest:
     """While entered, the signals only set a flag, however often they come."""
 
-    def __init__(self, file: Path | None = None) -> None:
+    def __init__(self, file: Path | None = None, interval_s: float = 0.2) -> None:
         self.requested = False
         self._file = file
+        self._interval_s = interval_s
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -33,5 +34,5 @@ class StopRequest:
 
     def _watch(self, file: Path) -> None:
         while not file.exists():
-            time.sleep(0.2)
+            time.sleep(self._interval_s)
         self._request()

@@ -52,8 +52,10 @@ class Team:
         try:
             # Listing the folder makes NFS forget that the file was missing.
             return self._work.over.name in os.listdir(self._work.path)
-        except OSError:
+        except FileNotFoundError:
             return True  # The harness removes a job's work folder once rank 0 has ended.
+        except OSError:
+            return False
 
     def _report(self, part: Part) -> None:
         path = self._work.reports / f"{self._rank.index}.json"

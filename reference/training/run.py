@@ -2,8 +2,8 @@
 
 import os
 import statistics
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -166,6 +166,22 @@ class Segment:
             self.log.event("peak_memory", {key: max(peak[key] for peak in peaks) for key in peaks[0]})
 
 
+@contextmanager
+def _claim_folders(job: Job) -> Iterator[None]:
+    """Makes the folders of the run's files, and keeps any other launch of this run out of them."""
+    folders = {job.log.parent, job.stats.parent, job.weights.parent}
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    # An instance is launched only once, into new folders, and thousands of them share the file server.
+    if job.is_instance:
+        yield
+        return
+    for folder in folders:
+        atomic.remove_abandoned(folder)
+    with lock.exclusive(job.stats.parent / ".run.lock", str(job.log)):
+        yield
+
+
 def _open_log(job: Job, log: RunLog) -> dict[str, Any]:
     """Returns what earlier segments logged."""
     earlier = earlier_records(job.log)
@@ -181,10 +197,7 @@ def train(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress, stop: St
     earlier = {}
     with ExitStack() as stack:
         if rank.index == 0:
-            for folder in {job.log.parent, job.stats.parent, job.weights.parent}:
-                folder.mkdir(parents=True, exist_ok=True)
-                atomic.remove_abandoned(folder)
-            stack.enter_context(lock.exclusive(job.stats.parent / ".run.lock", str(job.log)))
+            stack.enter_context(_claim_folders(job))
             earlier = _open_log(job, log)
         profiler = Profiler(job.stats.parent / "profile", rank.index, progress)
         mesh = stack.enter_context(open_mesh(job, rank, watchdog, progress, annotate=profiler.region))

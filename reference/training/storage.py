@@ -92,14 +92,18 @@ def blocks_folder(data: DataFolder) -> Path:
     return data.path / "blocks"
 
 
+def block_folder(data: DataFolder, box: Box) -> Path:
+    return blocks_folder(data) / "_".join(f"{axis.start}-{axis.stop}" for axis in box)
+
+
 def block_files(data: DataFolder, box: Box) -> list[Path]:
     """One block of each volume."""
-    folder = blocks_folder(data) / "_".join(f"{axis.start}-{axis.stop}" for axis in box)
+    folder = block_folder(data, box)
     return [folder / data.volume("dense", number).name for number in range(data.settings.volumes)]
 
 
 def has_block(data: DataFolder, box: Box) -> bool:
-    return data.input == "dense" and block_files(data, box)[0].parent.is_dir()
+    return data.input == "dense" and block_folder(data, box).is_dir()
 
 
 def input_files(data: DataFolder) -> list[Path]:

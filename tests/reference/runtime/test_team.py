@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -143,3 +144,15 @@ def test_staging_again_copies_only_what_is_missing_and_whole_volumes_replace_blo
     assert "copied 10 volumes" in staged(replace(job, ranks_per_node=2), near.path, monkeypatch)
     assert contents(near.path / "dense") == contents(job.dataset / "dense")
     assert not storage.blocks_folder(near).exists()
+
+
+def test_blocks_replace_those_of_another_layout_and_must_fit_for_the_whole_node(job, tmp_path, monkeypatch):
+    (old := tmp_path / "near/blocks/0-4_0-16_0-16").mkdir(parents=True)
+    monkeypatch.setenv(stage.TARGET_VARIABLE, str(tmp_path / "near"))
+    # Room for one rank's quarter of the data set, but not for the node's half.
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10 * 13 * 16**3 // 3))
+    job = replace(workload.changed(job, dc_num_shards=(2, 2, 1)), nodes=2, ranks_per_node=2)
+    with pytest.raises(RunError, match="Choose another stage_dir"):
+        stage.stage(job, *place(job, 0))
+    assert not old.exists()
+    assert not list((tmp_path / "near").rglob("*.npy"))
