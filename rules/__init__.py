@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-VERSION = "1.0"
+VERSION = "1.1"
 BENCHMARK = "fractalbench"
 RUNS = 5
 MAX_GLOBAL_BATCH = 72
