@@ -129,10 +129,9 @@ def _require_same_staging(loader: Loader, mesh: Mesh) -> None:
 
 
 @contextmanager
-def start_worker(job: Job, mesh: Mesh, share: cores.NodeShare | None = None) -> Iterator[Worker]:
-    """`share` is for a rank that runs without the others of its layout."""
+def start_worker(job: Job, mesh: Mesh) -> Iterator[Worker]:
     settings = job.settings
-    share = share or find_share(job, mesh)
+    share = find_share(job, mesh)
     set_threads(share.cpus, mesh.device)
     precision = devices.choose_precision(settings.precision, mesh.device)
     devices.configure_kernels(settings, precision, mesh.device)
