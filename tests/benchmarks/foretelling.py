@@ -1,6 +1,6 @@
 """Epochs foretold by `harness trial` and `harness project`, beside those of real runs.
 
-The rows of docs/planning.md. It takes about six minutes, and its two hosts need root.
+The rows of docs/planning.md. It takes about five minutes, and its two hosts need root.
 """
 
 import json
@@ -17,7 +17,8 @@ ROUNDS = 2
 STEPS = {"tiny": 42, "small": 28}
 DELAY_MS = 2
 LAYOUTS = {"replicas": [1, 1, 1], "shards": [2, 1, 1]}
-# Each host gets one of this machine's cores.
+# Each host gets one of this machine's cores, and the rank that runs alone uses one too.
+OWN_CORE = ["sh", "-c", 'exec taskset --cpu-list "$RANK" "$@"', "sh"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
@@ -74,7 +75,8 @@ def trials(folder):
 
 def two_hosts(folder, name, links):
     with hosts.Hosts(2, links) as pair:
-        launcher = pair.launcher | {"env": ONE_THREAD}
+        launcher = pair.launcher | {"env": ONE_THREAD, "wrapper": OWN_CORE}
+        launch = [*pair.launch_command(2), *OWN_CORE]
         product.write_system(folder, {"nodes": 2}, launcher=launcher)
         doctor = _json_of(folder, "doctor", "system.yml")
         (folder / "doctor.json").write_text(json.dumps(doctor))
@@ -89,9 +91,7 @@ def two_hosts(folder, name, links):
             measured = []
             for _ in range(ROUNDS):
                 foretold.append(_projected_epoch(folder))
-                measured.append(
-                    _real_epoch(folder, "tiny", *flags, launch=pair.launch_command(2), env=ONE_THREAD)
-                )
+                measured.append(_real_epoch(folder, "tiny", *flags, launch=launch, env=ONE_THREAD))
             _row(f"tiny as two {layout}, {link}", foretold, measured)
 
 
