@@ -130,7 +130,6 @@ def _ensure_volumes(
     for form in folder.forms:
         (folder.path / form).mkdir(parents=True, exist_ok=True)
     builder = _Builder(folder, known, watchdog.pulse)
-    watchdog.start_up_is_over()
 
     total = job.settings.volumes
     results = []
@@ -138,6 +137,8 @@ def _ensure_volumes(
     try:
         for result in pool.map(builder.ensure, numbers):
             results.append(result)
+            if result.written:  # Only now, since making the first volume compiles the kernels.
+                watchdog.start_up_is_over()
             # Rank 0's progress stands for that of all ranks.
             done = total * len(results) // len(numbers)
             progress.advance("checking volumes" if known else "making volumes", done, total)
