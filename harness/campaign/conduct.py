@@ -170,7 +170,9 @@ class _Conductor:
         if self._queued and self._request.waits:
             self._follow_queue()
         elif self._queued:
-            console.say("The figure of merit will be at the end of the job's output.")
+            # Where the user must submit it, the sbatch line stays the last, for scripts to pick up.
+            if any(job for _, job in self._queued):
+                console.say("The figure of merit will be at the end of the job's output.")
             if self._request.acceptance.is_given:
                 console.warn(
                     "nothing has been judged yet, so this exit status is no verdict. "
