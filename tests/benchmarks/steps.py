@@ -125,7 +125,7 @@ def main(folder):
         for problem, batch, _ in CASES
     ]
     rivals = ("reference", "plain", "plain, keeping memory", "MONAI")
-    times = step_times(jobs, "cpu", rivals, steps=3, rounds=9)
+    times = step_times(jobs, "cpu", rivals, steps=3, rounds=7)
     for (problem, batch, target), seconds in zip(CASES, times, strict=True):
         ours = seconds.pop("reference")
         ratios = "; ".join(f"{theirs / ours:.2f}x {rival}" for rival, theirs in seconds.items())
