@@ -108,5 +108,5 @@ def test_a_pages_links_lead_somewhere_and_its_commands_parse(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.+)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-    for line in re.findall(r"(?m)^ *harness (.+)", page.read_text()):
+    for line in re.findall(r"(?m)^ *harness ([^>\n]+)", page.read_text().replace("\\\n", "")):
         assert cli.parser().parse_args(shlex.split(line, comments=True)).command
