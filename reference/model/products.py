@@ -69,6 +69,6 @@ def _shifted_rows(shape: torch.Size, planes: int, dim: int, offsets: tuple[int, 
 
     Copying whole rows by their numbers is twice as fast as copying strided views.
     """
-    numbers = torch.arange(shape.numel()).view(shape)[:, :planes].transpose(0, 1)
+    numbers = torch.arange(shape.numel(), dtype=torch.int32).view(shape)[:, :planes].transpose(0, 1)
     positions = [(torch.arange(length) + offset).clamp(0, shape[dim] - 1) for offset in offsets]
     return torch.stack([numbers.index_select(dim, position) for position in positions], dim=-1)
