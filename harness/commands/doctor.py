@@ -1,8 +1,10 @@
 """`harness doctor`: a short health check through the real launcher and container."""
 
+import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import redirect_stdout
+from pathlib import Path
 
 from fractalbench.harness.commands import flags
 from fractalbench.harness.config.faults import refusal
@@ -50,13 +52,22 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument("--relay", help=SUPPRESS)
 
 
+def _require_place_for(out: Path, system_file: Path) -> None:
+    """Before the work, so that it is not lost."""
+    folder = out.absolute().parent
+    if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"--out {out} cannot be written. Name a file in a folder that exists.")
+    if out.exists() and out.samefile(system_file):
+        raise InputError(f"--out {out} is the system file. Name another.")
+
+
 def main(arguments: Namespace) -> int:
     system = read_systems(arguments.system)[-1]
     if faults := list(plan.missing_software(system)):
         raise refusal(faults)
     out = arguments.out
-    if out and (out.is_dir() or not out.absolute().parent.is_dir()):
-        raise InputError(f"--out {out} cannot be written. Name a file in a folder that exists.")
+    if out:
+        _require_place_for(out, arguments.system)
     chosen = arguments.format or ("json" if out else "text")
     floors = Floors(
         max_step_s=arguments.max_step_time,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractalbench.harness.config.system import System
 from fractalbench.harness.doctor.health import Floors, HealthCheck, first_few, nodes_of, who
 from fractalbench.harness.doctor.machine import MeasuredMachine
+from fractalbench.harness.planning.rows import time_in_words
 from fractalbench.harness.scoring import outliers
 from fractalbench.harness.terminal.text import counted, metric
 
@@ -21,12 +22,6 @@ _CPU_LINK_FACTOR = 3
 _HARMLESS_LOSS = 0.002
 _LOSS_FACTOR = 3
 _LINK_REMEDY = "Check that node's network cards, cables and switch ports, or exclude it."
-
-
-def duration_text(seconds: float) -> str:
-    if seconds < 0.9995e-3:
-        return f"{1e6 * seconds:.3g} us"
-    return f"{1e3 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 def rate_text(bytes_per_s: float) -> str:
@@ -44,7 +39,7 @@ class Quantity:
 
     @property
     def text(self) -> Callable[[float], str]:
-        return rate_text if self.is_rate else duration_text
+        return rate_text if self.is_rate else time_in_words
 
     @property
     def median(self) -> float:
@@ -126,7 +121,7 @@ def compute(machine: MeasuredMachine, floors: Floors) -> Iterator[HealthCheck]:
     slow.sort(key=lambda rank: -rank.compute.step_s)
     worst = slow[0].compute.step_s
     if floors.max_step_s:
-        against = f"{duration_text(worst)} a step, where {duration_text(limit)} is demanded"
+        against = f"{time_in_words(worst)} a step, where {time_in_words(limit)} is demanded"
     else:
         against = f"{worst / median:.2f} times the median step"
     remedy = "Look there for other jobs, throttling or bad binding, or exclude the node."

@@ -77,6 +77,7 @@ def test_a_lossy_link_and_a_slow_file_system_client_are_told_apart(tmp_path):
         (["--min-network", "100Gb/s"], "GB/s"),
         (["--max-latency", "5"], "us"),
         (["--max-latency", "0us"], "nothing can keep"),
+        (["--out", "system.yml"], "is the system file"),
         (["--out", "nowhere/doctor.json"], "a folder that exists"),
     ],
 )

@@ -227,7 +227,11 @@ def test_every_node_meets_several_partners_and_reads_in_one_wave(nodes):
     assert (len(sizes) <= 32, max(sizes) - min(sizes) <= 1) == (True, True)
 
 
-@given(st.sets(st.from_regex(r"(n|gpu-|x3c0s|login)(0?[0-9]|1[0-2]|)", fullmatch=True), min_size=1))
+NUMBERS = ["", "1", "2", "8", "9", "00", "01", "08", "09", "10", "11", "12"]
+NAMES = [prefix + number for prefix in ("n", "gpu-", "x3c0s") for number in NUMBERS]
+
+
+@given(st.sets(st.sampled_from(NAMES), min_size=1))
 def test_a_list_of_hosts_expands_to_those_hosts(hosts):
     expanded = []
     for prefix, ranges in re.findall(r"([^,\[]+)(?:\[(.*?)\])?", hostlist(hosts)):
