@@ -1,10 +1,13 @@
 """Launchers turn a command into a longer one, and users' words stay words."""
 
 import shlex
+import signal
+import subprocess
+from unittest import mock
 
 import pytest
 
-from fractalbench.harness.launch import slurm
+from fractalbench.harness.launch import processes, slurm
 from fractalbench.harness.launch.launchers import (
     Flux,
     Hydra,
@@ -17,7 +20,6 @@ from fractalbench.harness.launch.launchers import (
     without_rank,
 )
 from fractalbench.harness.launch.preflight import site_warnings
-from fractalbench.harness.launch.processes import Processes
 from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings
 from fractalbench.harness.launch.site import Site
 from support.odd import ODD
@@ -54,16 +56,17 @@ def test_ranks_do_not_inherit_the_harnesss_own_place():
     assert without_rank({"SLURM_STEP_ID": "0", "SLURM_CPU_BIND": "mask_cpu:0x1"}) == {"SLURM_STEP_ID": "0"}
 
 
-def test_flux_gets_the_two_interrupts_that_cancel_its_job(tmp_path):
-    (tmp_path / "flux").write_text(
-        "#!/bin/sh\ntrap 'echo once; trap \"echo cancelled; exit\" INT' INT\n"
-        "echo attached\nwhile :; do sleep 0.02; done\n"
-    )
+def test_flux_gets_the_two_interrupts_that_cancel_its_job_before_it_is_killed(tmp_path, monkeypatch):
+    (tmp_path / "flux").write_text("#!/bin/sh\ntrap '' INT\necho attached\nexec sleep 600\n")
     (tmp_path / "flux").chmod(0o755)
+    # Counted where they are sent, since a process that is kept waiting for a core sees two as one.
+    sent = mock.create_autospec(subprocess.Popen.send_signal, side_effect=subprocess.Popen.send_signal)
+    monkeypatch.setattr(subprocess.Popen, "send_signal", sent)
+    monkeypatch.setattr(processes, "_GRACE_S", 0.1)
     commands = Template(template=(str(tmp_path / "flux"),)).commands(Shape(1, 1), [])
-    with Processes(commands, tmp_path / "output"):
+    with processes.Processes(commands, tmp_path / "output"):
         wait_for((tmp_path / "output").read_text)
-    assert (tmp_path / "output").read_text().split() == ["attached", "once", "cancelled"]
+    assert [call.args[1] for call in sent.call_args_list] == [signal.SIGINT, signal.SIGINT, signal.SIGKILL]
 
 
 @pytest.mark.parametrize(
