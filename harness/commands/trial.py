@@ -4,15 +4,11 @@ import json
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
-from dataclasses import replace
-from pathlib import Path
 
 from fractalbench.harness.commands import flags
-from fractalbench.harness.config.system import System
-from fractalbench.harness.launch import batch
 from fractalbench.harness.runs import on_system
 from fractalbench.harness.terminal import console
-from fractalbench.harness.trial import running
+from fractalbench.harness.trial import running, submission
 from fractalbench.harness.trial.printing import say_trial
 from fractalbench.harness.trial.record import Trial, require_place_for
 from fractalbench.harness.trial.running import TrialRequest
@@ -40,7 +36,7 @@ def add_arguments(command: ArgumentParser) -> None:
     )
     command.add_argument("--format", choices=("text", "json"), default="text")
     command.add_argument(
-        "--save", type=flags.path, metavar="FILE", help="the JSON, for `harness project --from`"
+        "--out", "--save", type=flags.path, metavar="FILE", help="the JSON, for `harness project --from`"
     )
     command.add_argument("--wait", action="store_true", help="follow a batch job, and exit with its status")
     command.add_argument("--relay", help=SUPPRESS)  # Given by the batch script.
@@ -51,36 +47,14 @@ def _progress_apart(arguments: Namespace) -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr) if arguments.format == "json" else nullcontext()
 
 
-def _submit(system: System, arguments: Namespace) -> int:
-    passed_on = ("steps", "layouts", "input", "point", "max_epoch_time")
-    values = {name: getattr(arguments, name) for name in passed_on}
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
-    folders = [arguments.save.absolute().parent] if arguments.save else []
-    job = on_system.batch_job("trial", system, arguments.system, options, folders)
-    saved: Path = (arguments.save or job.folder / "trial.json").absolute()
-    job = replace(job, flags=[*options, f"--save={saved}"])
-    with _progress_apart(arguments):
-        running.require_no_other_trial(job)
-        queued = job.submit()
-        if not (queued and arguments.wait):
-            console.say(
-                f"Nothing has been timed or judged yet. The job will also save its figures in {saved}"
-            )
-            return 0
-        status = batch.wait(queued)
-    if arguments.format == "json" and status in (0, 1):
-        print(saved.read_text(encoding="utf-8"))
-    return status
-
-
 def _report(trial: Trial, arguments: Namespace) -> None:
     text = json.dumps(trial.as_json(), indent=1)
     if arguments.format == "json":
         print(text, flush=True)
     else:
         say_trial(trial, as_ranking=arguments.layouts is not None)
-    if arguments.save:
-        atomic.write_bytes(arguments.save, text.encode())
+    if arguments.out:
+        atomic.write_bytes(arguments.out, text.encode())
 
 
 def main(arguments: Namespace) -> int:
@@ -91,14 +65,19 @@ def main(arguments: Namespace) -> int:
         arguments.one_rank,
         arguments.input,
         arguments.point,
+        arguments.max_epoch_time,
     )
     systems = running.systems_to_try(request)
-    if arguments.save:
-        require_place_for(arguments.save)
+    if arguments.out:
+        require_place_for(arguments.out)
     running.require_ready(systems, request.one_rank)
     site = running.on_this_machine(systems[0]) if request.one_rank else systems[0]
     if on_system.must_submit(site, arguments.relay):
-        return _submit(site, arguments)
+        with _progress_apart(arguments):
+            status, saved = submission.submit(site, request, arguments.out, arguments.wait)
+        if saved and arguments.format == "json":
+            print(saved)
+        return status
 
     with on_system.running_on("trial", site, arguments.system, arguments.relay) as runner:
         try:
@@ -107,7 +86,7 @@ def main(arguments: Namespace) -> int:
         except running.StoppedError:
             console.warn("stopped. A trial keeps nothing but the data set, and starts afresh the next time")
             return EXIT_STATUS
-        trial = Trial(tried, request.one_rank, arguments.max_epoch_time)
+        trial = Trial(tried, request.one_rank, request.max_epoch_time_s)
         _report(trial, arguments)
         # Raised in here, so that the output to which the message points is kept.
         trial.raise_failures()

@@ -1,6 +1,5 @@
 """Choosing a trial's layouts, and running a job for each."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Literal
 
 from fractalbench.harness.config.faults import refusal
 from fractalbench.harness.config.system import System
-from fractalbench.harness.launch.batch import BatchJob
 from fractalbench.harness.launch.diagnosis import JobError
 from fractalbench.harness.planning import plan
 from fractalbench.harness.planning.layouts import LayoutRequest
@@ -39,6 +37,7 @@ class TrialRequest:
     input: Literal["dense", "sparse"] | None = None
     point: int | None = None
     """The ranks of one size of a study."""
+    max_epoch_time_s: float | None = None
 
 
 def _one_training(request: TrialRequest) -> System:
@@ -93,19 +92,6 @@ def require_ready(systems: Sequence[System], one_rank: bool) -> None:
         faults = [plan.make_plan(system, Path.cwd(), starting_here=True).faults for system in unmetered]
     if all(faults):
         raise refusal(faults[0])
-
-
-def require_no_other_trial(job: BatchJob) -> None:
-    """The same command joins its job in the queue. Another must not take that job's verdict for its own."""
-    earlier = job.find()
-    if earlier is None:
-        return
-    is_same_file = (job.folder / "system.yml").read_bytes() == job.system_file.read_bytes()
-    if not is_same_file or job.path.read_bytes() != os.fsencode(job.script()):
-        raise InputError(
-            f"batch job {earlier.id} is another trial of this system. Wait for it, or end it with "
-            f"`scancel {earlier.id}`."
-        )
 
 
 def _finished(outcome: Outcome) -> Outcome:

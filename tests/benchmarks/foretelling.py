@@ -57,7 +57,7 @@ def _real_epoch(folder, problem, *flags, launch=(), env=None):
 
 
 def _projected_epoch(folder):
-    _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--save", "rank.json")
+    _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--out", "rank.json")
     sources = ("--from", "rank.json", "--from", "doctor.json")
     return _json_of(folder, "project", "system.yml", *sources)["epoch_time_s"]
 

@@ -28,7 +28,7 @@ def saved(folder):
 
 def test_a_trial_times_the_first_steps_of_a_run_and_leaves_nothing(here, system, tmp_path):
     system()
-    output = here("trial", "system.yml", "--steps", 4, "--save", "trial.json", "--max-epoch-time", 1e4)
+    output = here("trial", "system.yml", "--steps", 4, "--out", "trial.json", "--max-epoch-time", 1e4)
     assert sorted(os.listdir(tmp_path)) == ["system.yml", "trial.json"]
     for row in ("step", "time goes to", "peak memory", "epoch time", "gate +passed"):
         assert re.search(f"^{row}", output, re.MULTILINE), output
@@ -71,6 +71,16 @@ def test_one_rank_of_a_cluster_runs_here_without_data(here, tmp_path):
     assert parts["compute_s"] == pytest.approx((figures["epoch_time_s"] - figures["validation_time_s"]) / 42)
 
 
+def test_a_batch_job_gets_the_trials_flags_and_is_no_verdict(here, tmp_path, monkeypatch):
+    monkeypatch.setattr("fractalbench.harness.launch.batch._can_reach_slurm", lambda: False)
+    monkeypatch.setattr("fractalbench.harness.planning.plan.missing_software", lambda system: ())
+    write_system(tmp_path, {"ranks_per_node": 2}, launcher={"kind": "slurm"})
+    output = here("trial", "system.yml", "--layouts", 2, "--max-epoch-time", 9, "--out", "trial.json")
+    assert "Nothing has been timed or judged yet" in output
+    (script,) = tmp_path.glob(".trial*/trial.sbatch")
+    assert f"--layouts=2 --max-epoch-time=9.0 --out={tmp_path}/trial.json" in script.read_text()
+
+
 def test_a_rank_that_this_machine_cannot_hold_is_refused(here, tmp_path, monkeypatch):
     monkeypatch.setattr("fractalbench.harness.planning.plan.own_memory", lambda: 8 << 30)
     write_system(
@@ -84,8 +94,8 @@ def test_a_rank_that_this_machine_cannot_hold_is_refused(here, tmp_path, monkeyp
     [
         (("--steps", 0), "not a whole number from 1"),
         (("--layouts", "two"), "not a whole number from 1"),
-        (("--save", "system.yml"), "exists and is no trial, so it is not overwritten"),
-        (("--save", "missing/trial.json"), "is not a folder that can be written"),
+        (("--out", "system.yml"), "exists and is no trial, so it is not overwritten"),
+        (("--out", "missing/trial.json"), "is not a folder that can be written"),
         (("--point", 8), "has no point of 8 ranks"),
     ],
 )
@@ -99,7 +109,7 @@ def test_a_bad_flag_is_refused_before_any_work(here, tmp_path, flags, message):
 def test_layouts_are_ranked_and_agree_on_their_losses(system, tmp_path):
     # The file's own layout cannot run, which does not matter to a search for another.
     system({"ranks_per_node": 2}, {"dc_num_shards": [3]})
-    flags = ("--layouts", 2, "--steps", 3, "--save", "trial.json")
+    flags = ("--layouts", 2, "--steps", 3, "--out", "trial.json")
     output = product.harness("trial", "system.yml", *flags, cwd=tmp_path)
     figures = saved(tmp_path)
     first, second = figures["layouts"]
@@ -121,7 +131,7 @@ def test_a_layout_out_of_memory_is_a_row_and_other_losses_are_a_fault(system, tm
     system(
         {"ranks_per_node": 2}, launcher={"env": faults.injected(tmp_path, STEP, fault, rank=1, when="True")}
     )
-    flags = ("--layouts", 3, "--steps", 2, "--save", "trial.json")
+    flags = ("--layouts", 3, "--steps", 2, "--out", "trial.json")
     output = product.harness("trial", "system.yml", *flags, cwd=tmp_path, status=1)
     assert re.search(r"\[2, 1, 1\] .* out of memory", output)
     assert re.search(r"FAULT +shards \[1, 1, 1\] and \[1, 2, 1\] must compute the same", output)
@@ -143,7 +153,7 @@ def test_other_code_gets_a_job_of_one_epoch(here, system, tmp_path):
     source = ROOT / "docs/examples/plain_pytorch"
     system(implementation={"command": [sys.executable, str(source / "train.py")], "source": str(source)})
     assert "--one-rank is only for the reference" in here("trial", "system.yml", "--one-rank", status=2)
-    here("trial", "system.yml", "--save", "trial.json")
+    here("trial", "system.yml", "--out", "trial.json")
     figures = saved(tmp_path)
     assert (figures["implementation"], figures["steps"]) == ("plain_pytorch", 42)
     assert figures["epoch_time_s"] > figures["validation_time_s"] > 0
