@@ -1,4 +1,4 @@
-"""`harness compare FOLDER`: a system's campaigns by date, those that `--new` set aside included."""
+"""One system's campaigns of one problem by date, each against the one before."""
 
 import itertools
 from collections import defaultdict
@@ -11,33 +11,14 @@ from fractalbench.harness.report import trend_plots
 from fractalbench.harness.report.compared import Compared, Difference, differences
 from fractalbench.harness.report.side_by_side import figure_cells
 from fractalbench.harness.report.tables import FOM_COLUMN, TextTable
-from fractalbench.harness.report.throughput import optional_figure
 from fractalbench.harness.scoring.comparison import Comparison
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs, pooled_epochs
 from fractalbench.harness.scoring.summary import Summary
-from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal import console
-from fractalbench.harness.terminal.hostlist import hostlist
 from fractalbench.harness.terminal.text import change, one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def find_campaigns(folder: Path) -> list[Path]:
-    """Below a submitter's folder, one of its systems, or a folder of submitters."""
-    whole = folder.resolve()
-    if (folder / "results").is_dir() or (folder / "earlier").is_dir():
-        found = [*folder.glob("results/*/*"), *folder.glob("earlier/*/*")]
-    elif whole.parent.name == "results":
-        found = [*folder.glob("*"), *(whole.parents[1] / "earlier" / whole.name).glob("*")]
-    else:
-        found = [*folder.glob("*/results/*/*"), *folder.glob("*/earlier/*/*")]
-    return sorted(path for path in found if not path.name.startswith(".") and holds_logs(path))
-
-
-def holds_logs(folder: Path) -> bool:
-    return any(folder.glob("*result_[0-9]*"))
 
 
 @dataclass(frozen=True)
@@ -148,26 +129,3 @@ def find_histories(results: Sequence[Compared], epochs: float | None) -> list[Hi
             key = (summary.submitter, summary.system, *asdict(Workload.of(summary)).values())
             groups[key].append((result, summary))
     return [History.of(groups[key], epochs) for key in sorted(groups)]
-
-
-def throughput_by_date(results: Sequence[Compared]) -> list[tuple[Path, ThroughputSummary]]:
-    found = [(one.path, one.summary) for one in results if isinstance(one.summary, ThroughputSummary)]
-    return sorted(found, key=lambda pair: (pair[1].submitter, pair[1].system, pair[1].problem, pair[1].date))
-
-
-def throughput_table(measurements: Sequence[tuple[Path, ThroughputSummary]]) -> TextTable:
-    return TextTable.of(
-        [
-            {
-                "system": summary.system,
-                "problem": summary.problem,
-                "date (UTC)": f"{summary.date:%Y-%m-%d %H:%M}",
-                "instances": f"{summary.instances:,}",
-                "epochs an hour": optional_figure(summary.epochs_per_hour),
-                "models an hour": optional_figure(summary.models_per_hour),
-                "slow hosts": hostlist(summary.slow_hosts),
-                "folder": path.name,
-            }
-            for path, summary in measurements
-        ]
-    )

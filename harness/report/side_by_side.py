@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench.harness.report import throughput_boards
-from fractalbench.harness.report.compared import Compared, Difference, differences
+from fractalbench.harness.report.compared import Compared, Difference, differences, holds_logs
 from fractalbench.harness.report.tables import FOM_COLUMN, TextTable, with_margin
 from fractalbench.harness.scoring.comparison import Comparison, epochs_to_target
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
@@ -145,9 +145,13 @@ class ThroughputSideBySide:
 
 
 def side_by_side(
-    results: Sequence[Compared], epochs: float | None, *, needs_equal_epochs: bool
+    paths: Sequence[Path], epochs: float | None, *, needs_equal_epochs: bool
 ) -> SideBySide | ThroughputSideBySide:
     """`epochs` is the E that the user asked for; the default is the baseline's."""
+    for path in paths:
+        if not holds_logs(path):
+            raise InputError(f"{path} holds no logs. Name results, or only one folder for its history.")
+    results = [Compared.read(path, with_description=True) for path in paths]
     _require_comparable(results, needs_equal_epochs)
     members = [(str(one.path), one.summary) for one in results if isinstance(one.summary, ThroughputSummary)]
     if members:
