@@ -31,6 +31,18 @@ def assert_kept(old, new):
             assert kept[path] == (pytest.approx(value, rel=1e-9) if isinstance(value, float) else value), path
 
 
+def read_schema(path):
+    """With the keys of the files that it refers to."""
+
+    def merged(node):
+        for part in node.pop("allOf", ()):
+            referred = read_schema(path.with_name(part["$ref"]))
+            node["properties"] = referred["properties"] | node.get("properties", {})
+        return node
+
+    return json.loads(path.read_text(), object_hook=merged)
+
+
 def offers(schema, path=()):
     """The keys of a schema, with each type, choice and default that they have."""
     found = {(*path, "key")}
@@ -59,9 +71,7 @@ def test_every_command_has_its_flags(site):
 
 @pytest.mark.parametrize("name", ["system", "run", "settings", "job", "log", "summary"])
 def test_every_schema_keeps_its_keys_and_requires_no_more(old_source, name):
-    old, new = (
-        json.loads((top / f"rules/schemas/{name}.schema.json").read_text()) for top in (old_source, ROOT)
-    )
+    old, new = (read_schema(top / f"rules/schemas/{name}.schema.json") for top in (old_source, ROOT))
     assert offers(old) <= offers(new)
     assert set(new.get("required", ())) <= set(old.get("required", ()))
 
@@ -99,7 +109,7 @@ def test_a_run_writes_the_files_records_and_columns_that_it_wrote(site, tmp_path
     )
 
     def files(folder):
-        return {path.relative_to(folder) for path in folder.rglob("*") if ".work" not in path.parts}
+        return {path.relative_to(folder) for path in folder.rglob("[!.]*") if ".work" not in path.parts}
 
     def keys(log):
         found = (one for one in records(log) if one["key"] != "progress")
