@@ -17,7 +17,7 @@ from fractalbench.harness.launch.site import Site
 from fractalbench.harness.launch.slurm import QueueEntry
 from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import atomic, lock
-from fractalbench.reference.runtime.errors import RunError
+from fractalbench.reference.runtime.errors import InputError, RunError
 from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
 
 _PROGRESS_LINES = 3
@@ -150,12 +150,22 @@ class BatchJob:
         atomic.write_bytes(self._system_copy, self.system_file.read_bytes(), private=True)
         atomic.write_bytes(self.path, os.fsencode(self.script()), private=True)
 
+    def _require_same(self, queued: QueuedJob) -> None:
+        """Another command must not take that job's verdict for its own."""
+        is_same_file = self._system_copy.read_bytes() == self.system_file.read_bytes()
+        if not is_same_file or self.path.read_bytes() != os.fsencode(self.script()):
+            raise InputError(
+                f"batch job {queued.id} is another `harness {self.command}` of this system, with other flags "
+                f"or settings. Wait for it, or end it with `scancel {queued.id}`."
+            )
+
     def submit(self) -> QueuedJob | None:
         """Submits nothing if the job is there already. None if only the user can reach sbatch."""
         self.folder.mkdir(parents=True, exist_ok=True)
         line = shlex.join(["sbatch", str(self.path)])
         with lock.exclusive(self.folder / "submission.lock", str(self.path)):
             if queued := self.find():
+                self._require_same(queued)
                 console.say(f"{queued.describe()}\nNothing more was submitted.")
                 return queued
             self._write()

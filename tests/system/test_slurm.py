@@ -128,6 +128,16 @@ def test_a_job_that_is_cancelled_in_the_queue_is_no_success(tmp_path):
     assert "ended in the state CANCELLED" in followed
 
 
+def test_a_command_with_other_flags_does_not_join_the_queued_job(tmp_path):
+    write_system(tmp_path, launcher={"kind": "slurm", "sbatch_options": ["--hold"]})
+    job = submitted(harness("doctor", "system.yml", cwd=tmp_path))
+    assert "Nothing more was submitted" in harness("doctor", "system.yml", cwd=tmp_path)
+    refusal = harness("doctor", "system.yml", "--min-storage", "1GB/s", cwd=tmp_path, status=2)
+    assert f"scancel {job}" in refusal
+    assert queued() == [job]
+    run("scancel", job, cwd=tmp_path)
+
+
 def test_a_batch_script_of_release_1_0_trains_and_stops_in_order(tmp_path):
     system = write_system(tmp_path, launcher={"kind": "slurm"})
     work = result_in(tmp_path) / ".work"
