@@ -1,6 +1,5 @@
 """The doctor as a Slurm batch job. Its output has the text, and its report is always saved as well."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from fractalbench.harness.doctor.health import Floors
 from fractalbench.harness.launch import batch
 from fractalbench.harness.runs import on_system
 from fractalbench.harness.terminal import console
-from fractalbench.reference.runtime.errors import InputError
 
 
 def _floor_flags(floors: Floors) -> list[str]:
@@ -33,11 +31,6 @@ def submit(
     job = replace(job, flags=[*_floor_flags(floors), f"--format={format_name}", f"--out={out.absolute()}"])
 
     earlier = job.find()
-    if earlier and job.path.read_bytes() != os.fsencode(job.script()):
-        raise InputError(
-            f"batch job {earlier.id} is already examining this system, with other flags or settings. "
-            f"Wait for it, or end it with `scancel {earlier.id}`."
-        )
     if not earlier and out.parent == job.folder:
         out.unlink(missing_ok=True)
     queued = job.submit()
