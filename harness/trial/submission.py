@@ -9,7 +9,6 @@ from fractalbench.harness.launch import batch
 from fractalbench.harness.runs import on_system
 from fractalbench.harness.terminal import console
 from fractalbench.harness.trial.running import TrialRequest
-from fractalbench.reference.runtime.errors import InputError
 
 
 def _flags(request: TrialRequest) -> list[str]:
@@ -23,19 +22,6 @@ def _flags(request: TrialRequest) -> list[str]:
     return [f"{flag}={value}" for flag, value in given.items() if value is not None]
 
 
-def _require_no_other(job: batch.BatchJob) -> None:
-    """The same command joins its job in the queue. Another must not take that job's verdict for its own."""
-    earlier = job.find()
-    if earlier is None:
-        return
-    is_same_file = (job.folder / "system.yml").read_bytes() == job.system_file.read_bytes()
-    if not is_same_file or job.path.read_bytes() != os.fsencode(job.script()):
-        raise InputError(
-            f"batch job {earlier.id} is another trial of this system. Wait for it, or end it with "
-            f"`scancel {earlier.id}`."
-        )
-
-
 def submit(system: System, request: TrialRequest, out: Path | None, wait: bool) -> tuple[int, str | None]:
     """The exit status, and the trial's JSON if the job was waited for and came to a verdict."""
     job = on_system.batch_job(
@@ -43,7 +29,6 @@ def submit(system: System, request: TrialRequest, out: Path | None, wait: bool) 
     )
     out = (out or job.folder / "trial.json").absolute()
     job = replace(job, flags=[*_flags(request), f"--out={out}"])
-    _require_no_other(job)
     queued = job.submit()
     if not (queued and wait):
         console.say(f"Nothing has been timed or judged yet. The job will also save its figures in {out}")
