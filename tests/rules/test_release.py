@@ -58,13 +58,19 @@ def test_the_published_results_pass_with_their_scores():
     verdicts = check_paths([path for path in (ROOT / "results").iterdir() if path.name != "local"])
     assert len(verdicts) >= len(PUBLISHED) >= 4
     for verdict in verdicts:
-        assert (verdict.findings, verdict.summary.fom) == ([], summary_of(verdict.path)["fom"])
+        assert verdict.findings == []
+        if verdict.throughput:
+            assert verdict.throughput.as_json() == summary_of(verdict.path)
+        else:
+            assert verdict.summary.fom == summary_of(verdict.path)["fom"]
+    assert any(verdict.throughput for verdict in verdicts)
 
 
 @pytest.mark.parametrize("result", PUBLISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_the_reference_passes_its_own_convergence_test(result):
     summary = summary_of(result)
-    point = convergence.point_for(summary["problem"], summary["layout"]["global_batch_size"])
+    layout = summary.get("instance_layout") or summary["layout"]
+    point = convergence.point_for(summary["problem"], layout["global_batch_size"])
     assert point is None or summary["epochs"] >= point.limit
     assert point or summary["problem"] not in ("tiny", "small")
 

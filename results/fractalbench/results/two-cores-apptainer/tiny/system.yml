@@ -7,6 +7,8 @@ system:
   ranks_per_node: 1
   status: onprem
   name: two-cores
+  hw_notes: A virtual machine that shares its host with others, so its speed drifts
+    from hour to hour.
   label: apptainer
 run:
   problem_scale: 4
@@ -46,3 +48,4 @@ launcher:
   kind: local
 container:
   runtime: apptainer
+  image: fractalbench.sif

@@ -7,6 +7,8 @@ system:
   ranks_per_node: 2
   status: onprem
   name: two-cores
+  hw_notes: A virtual machine that shares its host with others, so its speed drifts
+    from hour to hour.
   label: replicas
 run:
   problem_scale: 4
