@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     for item in items:
         fixtures, group = set(item.fixturenames), item.path.stem
-        if {"study", "sharded"} & fixtures:
+        if {"study", "sharded", "vendor"} & fixtures:
             item.add_marker(pytest.mark.install)
         if {"campaign", "study", "sharded", "vendor"} & fixtures:
             group = "campaigns"

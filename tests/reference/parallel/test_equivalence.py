@@ -59,6 +59,7 @@ def test_narrower_precisions_compose_with_layouts(errors_of, layout):
         equivalence.assert_close(found, ROUNDED[layout][1]["precision"])
 
 
+@pytest.mark.install
 def test_compilation_composes_with_shards_and_checkpointing(tmp_path, datasets):
     # One level and one batch shape, to keep the compiler's work short.
     changes = {
