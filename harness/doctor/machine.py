@@ -60,13 +60,14 @@ class MeasuredRates:
     latency_s: float | None
     intra_node_bytes_per_s: float | None
     intra_node_latency_s: float | None
+    exchange_overhead_s: float | None
     node_storage_bytes_per_s: float | None
     storage_bytes_per_s: float | None
     storage_nodes: int
 
 
 def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value]
+    known = [value for value in values if value is not None]
     return statistics.median(known) if known else None
 
 
@@ -98,7 +99,7 @@ class MeasuredMachine:
         }
         local_links = [rank.local_link for rank in ranks.values() if rank.local_link]
         node_rates = (
-            sum(_median(link.bytes_per_s for link in links[rank.rank]) or 0 for rank in node.ranks)
+            sum(_median(link.bytes_per_s for link in links[rank.rank]) or 0 for rank in node.ranks) or None
             for node in nodes
         )
         waves = defaultdict(list)
@@ -111,6 +112,7 @@ class MeasuredMachine:
             latency_s=_median(link.median_s for of_rank in links.values() for link in of_rank),
             intra_node_bytes_per_s=_median(link.bytes_per_s for link in local_links),
             intra_node_latency_s=_median(link.median_s for link in local_links),
+            exchange_overhead_s=_median(rank.exchange_overhead_s for rank in ranks.values()),
             node_storage_bytes_per_s=_median(rate for wave in waves.values() for rate in wave),
             storage_bytes_per_s=_median(map(sum, waves.values())),
             storage_nodes=max(map(len, waves.values()), default=0),

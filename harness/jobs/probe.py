@@ -44,6 +44,7 @@ def _measure(job: Job, mesh: Mesh, progress: Progress) -> RankMeasurement:
     links = probe_network.measure_links(nodes, progress)
     progress.advance("timing the network")
     local_link = probe_network.measure_local_link(nodes)
+    exchange_overhead_s = probe_network.measure_exchange_overhead(nodes)
     all_reduce_bytes_per_s = probe_network.measure_all_reduce(mesh)
     used = transport.describe()
     storage = measure_storage(job.data, nodes, progress)
@@ -67,6 +68,7 @@ def _measure(job: Job, mesh: Mesh, progress: Progress) -> RankMeasurement:
         all_reduce_bytes_per_s=all_reduce_bytes_per_s,
         links=links,
         local_link=local_link,
+        exchange_overhead_s=exchange_overhead_s,
         storage=storage,
     )
 

@@ -1,6 +1,7 @@
 """The `probe` job's test of a device: its speed, and whether it repeats its answers."""
 
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -27,18 +28,21 @@ _GRADIENT_SCALE = 2**-10
 class _Block:
     """The first block of a U-Net, through the kernels that training uses, on random data."""
 
-    def __init__(self, mesh: Mesh, precision: str) -> None:
+    def __init__(self, mesh: Mesh, precision: str, edge: int) -> None:
         self._device = mesh.device
         self._on_cpu = mesh.device.type == "cpu"
         self._half = devices.AUTOCAST.get(precision)
         self._alone = Mesh(Layout(1, (1, 1, 1)), 0, mesh.device, mesh.watchdog)
-        edge = 32 if self._on_cpu else 96
         width = 16 if self._on_cpu else 64
         torch.manual_seed(0)
         model = UNet(2, 1, width, 8)
         parallelize(model, self._alone, checkpointing=False, compiled=False)
         self._block = model.encoder[0]
         self._input = torch.randn(1, edge, edge, edge, 3, device=mesh.device).movedim(-1, 1).requires_grad_()
+
+    @torch.no_grad()
+    def forward(self) -> None:
+        self._block(self._input)
 
     def _step(self) -> list[torch.Tensor]:
         """The output and all gradients, once the device has finished them."""
@@ -71,11 +75,16 @@ class _Block:
         return elapsed / steps
 
 
+def short_arithmetic(mesh: Mesh) -> Callable[[], None]:
+    """About a millisecond of a CPU's work, such as lies between two exchanges of a small shard."""
+    return _Block(mesh, "fp32", edge=16).forward
+
+
 def measure_compute(settings: Settings, nodes: Nodes) -> ComputeMeasurement:
     mesh = nodes.mesh
     precision = devices.choose_precision(settings.precision, mesh.device)
     devices.configure_kernels(settings, precision, mesh.device)
-    block = _Block(mesh, precision)
+    block = _Block(mesh, precision, edge=32 if mesh.device.type == "cpu" else 96)
     unstable = block.count_unstable_repeats()
 
     windows = []

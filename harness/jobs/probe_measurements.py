@@ -67,6 +67,8 @@ class RankMeasurement:
     links: tuple[LinkMeasurement, ...] = ()
     """With ranks of other nodes."""
     local_link: LinkMeasurement | None = None
+    exchange_overhead_s: float | None = None
+    """What an exchange costs a CPU rank in the midst of arithmetic, beyond its latency."""
     storage: StorageMeasurement | None = None
     """On the first rank of each node."""
 

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fractalbench.harness.jobs import probe_schedule
+from fractalbench.harness.jobs.probe_compute import short_arithmetic
 from fractalbench.harness.jobs.probe_measurements import LinkMeasurement
 from fractalbench.harness.jobs.probe_nodes import Nodes
 from fractalbench.reference.parallel.mesh import Mesh
@@ -25,6 +26,8 @@ _ROUND_TRIPS = 200
 _LEAST_ROUND_TRIPS = 5
 # Among the few segments of a host that does not use TCP for its messages, one resent says nothing.
 _LEAST_SEGMENTS = 200
+_OVERHEAD_WINDOW_S = 1.5
+_EXCHANGES_IN_A_ROW = 10
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,30 @@ class _Pair:
             resent_share=max(own_share, their_share),
         )
 
+    def overhead_s(self, arithmetic: Callable[[], None]) -> float:
+        """What an exchange adds to a stretch of arithmetic, beyond the time of an exchange alone.
+
+        The three are timed in turns, so that a machine whose speed drifts does not bias the difference.
+        """
+
+        def exchange() -> None:
+            self._exchange(self._flags[0])
+
+        def mean_s(*actions: Callable[[], None]) -> float:
+            exchange()  # Both ranks start together.
+            began = time.perf_counter()
+            for _ in range(_EXCHANGES_IN_A_ROW):
+                for action in actions:
+                    action()
+            return (time.perf_counter() - began) / _EXCHANGES_IN_A_ROW
+
+        arithmetic()
+        overheads: list[float] = []
+        deadline = time.perf_counter() + _OVERHEAD_WINDOW_S
+        while self._agree(not overheads or time.perf_counter() < deadline):
+            overheads.append(mean_s(arithmetic, exchange) - mean_s(arithmetic) - mean_s(exchange))
+        return max(0.0, statistics.median(overheads))
+
 
 def _measure_pair(mesh: Mesh, partner: int | None) -> LinkMeasurement | None:
     """All ranks call this together, also those without a partner."""
@@ -131,23 +158,40 @@ def _measure_pair(mesh: Mesh, partner: int | None) -> LinkMeasurement | None:
     return None if partner is None else _Pair(mesh, partner, incoming).measure()
 
 
-def measure_links(nodes: Nodes, progress: Progress) -> tuple[LinkMeasurement, ...]:
+def _remote_partner(nodes: Nodes, round_number: int) -> int | None:
     """Each rank meets the rank in its place on the other node, so every network card is used."""
+    node = probe_schedule.partner(nodes.own, len(nodes), round_number)
+    theirs = [] if node is None else nodes.ranks[node]
+    return theirs[nodes.local_index] if nodes.local_index < len(theirs) else None
+
+
+def _local_partner(nodes: Nodes) -> int | None:
+    ranks = nodes.ranks[nodes.own]
+    place = nodes.local_index ^ 1
+    return ranks[place] if place < len(ranks) else None
+
+
+def measure_links(nodes: Nodes, progress: Progress) -> tuple[LinkMeasurement, ...]:
     links = []
     for round_number in range(probe_schedule.ROUNDS if len(nodes) > 1 else 0):
         progress.advance("timing pairs of nodes", round_number, probe_schedule.ROUNDS)
-        node = probe_schedule.partner(nodes.own, len(nodes), round_number)
-        theirs = [] if node is None else nodes.ranks[node]
-        partner = theirs[nodes.local_index] if nodes.local_index < len(theirs) else None
-        if link := _measure_pair(nodes.mesh, partner):
+        if link := _measure_pair(nodes.mesh, _remote_partner(nodes, round_number)):
             links.append(link)
     return tuple(links)
 
 
 def measure_local_link(nodes: Nodes) -> LinkMeasurement | None:
-    ranks = nodes.ranks[nodes.own]
-    place = nodes.local_index ^ 1
-    return _measure_pair(nodes.mesh, ranks[place] if place < len(ranks) else None)
+    return _measure_pair(nodes.mesh, _local_partner(nodes))
+
+
+def measure_exchange_overhead(nodes: Nodes) -> float | None:
+    """Only of CPU ranks, whose cores both compute and move messages. A GPU's host works ahead of it."""
+    mesh = nodes.mesh
+    partner = _remote_partner(nodes, 0) if len(nodes) > 1 else _local_partner(nodes)
+    mesh.barrier()
+    if partner is None or mesh.device.type != "cpu":
+        return None
+    return _Pair(mesh, partner, incoming=torch.zeros(1)).overhead_s(short_arithmetic(mesh))
 
 
 def measure_all_reduce(mesh: Mesh) -> float | None:

@@ -14,6 +14,8 @@ _IMAGE_CHANNELS = 3
 _CPU_PROCESS_BYTES = 400 << 20
 _GPU_PROCESS_BYTES = 4 << 30
 _GPU_CONTEXT_BYTES = 1 << 30
+# A system file need not say how many a rank gets.
+_CPUS_OF_A_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,10 @@ def _kept_halo_elements(settings: Settings, layout: Layout) -> int:
     return sum(one.inputs * halos[one.level] for one in convolutions(settings))
 
 
+def loader_workers(settings: Settings, accelerated: bool) -> int:
+    return cores.loader_workers(settings.dataloader_num_workers, _CPUS_OF_A_RANK, accelerated)
+
+
 def memory(settings: Settings, layout: Layout, accelerated: bool) -> Memory:
     item = activation_bytes(settings, accelerated)
     block = math.prod(largest_block(settings, layout))
@@ -171,7 +177,7 @@ def memory(settings: Settings, layout: Layout, accelerated: bool) -> Memory:
         settings, layout
     )
     training = state + settings.local_batch_size * sample
-    workers = cores.loader_workers(settings.dataloader_num_workers, 8, accelerated)
+    workers = loader_workers(settings, accelerated)
     batches = DENSE_VOXEL_BYTES * block * (2 * settings.local_batch_size + workers)
     if accelerated:
         return Memory(_GPU_PROCESS_BYTES + 2 * weights + batches, int(_GPU_CONTEXT_BYTES + training))

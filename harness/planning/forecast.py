@@ -1,6 +1,7 @@
 """The time of a step and of an epoch, from a rank's work and a machine's rates.
 
-A message costs a latency, plus its bytes over a bandwidth. docs/planning.md compares this with real runs.
+A message costs a latency, plus its bytes over a bandwidth, and a CPU rank pays an overhead for each exchange.
+docs/planning.md compares this with real runs.
 """
 
 import math
@@ -43,6 +44,8 @@ class MachineRates:
     """Of one rank, to the others in its node."""
     storage_bytes_per_s: float = math.inf
     """For all ranks together."""
+    exchange_overhead_s: float = 0.0
+    """What each exchange between shards costs a CPU rank beyond its latency. No arithmetic hides it."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +113,7 @@ class _Model:
 
     @property
     def _reads_ahead(self) -> bool:
-        workers = self.settings.dataloader_num_workers
-        return self.accelerated if workers == "auto" else workers > 0
+        return estimates.loader_workers(self.settings, self.accelerated) > 0
 
     def _stays_in_node(self, consecutive_ranks: int) -> bool:
         """Whether every such group of ranks lies within one node."""
@@ -136,7 +138,8 @@ class _Model:
         return max(between_nodes, within_node)
 
     def _halos(self, work: StepWork, speed: float) -> float:
-        return sum(max(0.0, self._exchange_s(halo) - halo.overlapping_flops / speed) for halo in work.halos)
+        exposed = (max(0.0, self._exchange_s(halo) - halo.overlapping_flops / speed) for halo in work.halos)
+        return sum(exposed) + len(work.halos) * self.rates.exchange_overhead_s
 
     def _nodes_of(self, consecutive_ranks: int) -> int:
         if self._stays_in_node(consecutive_ranks):
@@ -159,11 +162,12 @@ class _Model:
 
     def _norms(self, work: StepWork) -> float:
         shards = self.layout.shards_per_sample
+        overhead_s = work.norms.calls * self.rates.exchange_overhead_s
         if self.accelerated or shards > DIRECT_SUM_SHARDS:
-            return self._all_reduces(work.norms, shards)
+            return self._all_reduces(work.norms, shards) + overhead_s
         # A few CPU shards send their small sums straight to each other.
         link = self.rates.intra_node if self._stays_in_node(shards) else self.rates.network
-        return work.norms.calls * link.latency_s
+        return work.norms.calls * link.latency_s + overhead_s
 
     def _gradients(self, work: StepWork, speed: float) -> float:
         """All buckets but the last can travel during the backward pass, while no halo does."""

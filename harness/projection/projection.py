@@ -9,7 +9,7 @@ from fractalbench import rules
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
-from fractalbench.harness.planning import remedies
+from fractalbench.harness.planning import estimates, remedies
 from fractalbench.harness.planning.forecast import Forecast, LinkRate, MachineRates, RankSpeed, forecast
 from fractalbench.harness.planning.hardware import Hardware, declared_acceleration
 from fractalbench.harness.planning.rows import time_in_words
@@ -142,6 +142,11 @@ def _speed(system: System, accelerated: bool, request: ProjectionRequest) -> Ran
     return measured.speed
 
 
+def _exchange_overhead_s(hardware: Hardware, rates: GivenRates) -> float:
+    """What the doctor found on CPU ranks says nothing of accelerators."""
+    return 0.0 if hardware.accelerated else rates.exchange_overhead_s or 0.0
+
+
 def _machine_rates(system: System, hardware: Hardware, request: ProjectionRequest) -> MachineRates:
     given = request.rates
     needed = {
@@ -158,6 +163,7 @@ def _machine_rates(system: System, hardware: Hardware, request: ProjectionReques
         network=LinkRate(given.network_bytes_per_s or math.inf, given.latency_s or 0.0),
         intra_node=LinkRate(given.intra_node_bytes_per_s or math.inf, given.intra_node_latency_s or 0.0),
         storage_bytes_per_s=(given.storage_bytes_per_s or math.inf) / (system.instances or 1),
+        exchange_overhead_s=_exchange_overhead_s(hardware, given),
     )
 
 
@@ -170,6 +176,7 @@ def _twice_as_good(rates: MachineRates) -> dict[str, MachineRates]:
         "network bandwidth": replace(rates, network=replace(network, bytes_per_s=2 * network.bytes_per_s)),
         "network latency": replace(rates, network=replace(network, latency_s=network.latency_s / 2)),
         "links inside a node": replace(rates, intra_node=intra_node),
+        "the host's cost of an exchange": replace(rates, exchange_overhead_s=rates.exchange_overhead_s / 2),
         "storage": replace(rates, storage_bytes_per_s=2 * rates.storage_bytes_per_s),
     }
 
@@ -261,9 +268,27 @@ def _rate_assumptions(trainings: Sequence[System], rates: GivenRates) -> Iterato
         yield "Reading costs nothing, since --storage is not given."
 
 
+def _host_assumptions(trainings: Sequence[System], request: ProjectionRequest) -> Iterator[str]:
+    hardware = _hardware(trainings[0], request.sources.speed)
+    if any(training.layout.is_sharded for training in trainings):
+        if overhead_s := _exchange_overhead_s(hardware, request.rates):
+            yield f"Each exchange between shards costs a rank {time_in_words(overhead_s)} beyond its latency."
+        elif hardware.accelerated:
+            yield "An exchange between shards costs the host nothing."
+        else:
+            yield (
+                "An exchange between shards costs the host nothing. That flatters small blocks on CPUs, "
+                "so give --from with the doctor's JSON, which has that cost."
+            )
+    reads_ahead = estimates.loader_workers(trainings[0].settings, hardware.accelerated) > 0
+    if request.rates.storage_bytes_per_s and not reads_ahead:
+        yield "No thread reads ahead, so each step waits for its input. See run.dataloader_num_workers."
+
+
 def assumptions(projections: Sequence[Projection], request: ProjectionRequest) -> list[str]:
     trainings = [projection.system.instance(0) for projection in projections]
     found = [*_compute_assumptions(request), *_rate_assumptions(trainings, request.rates)]
+    found += _host_assumptions(trainings, request)
     if any(training.ranks > 1 for training in trainings):
         found.append("The ranks communicate as the reference does, and none is slower than the others.")
     for projection in projections:

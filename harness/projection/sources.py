@@ -47,6 +47,7 @@ _DOCTOR = _object(
         latency_s=_or_null(_SECONDS),
         intra_node_bytes_per_s=_or_null(_RATE),
         intra_node_latency_s=_or_null(_SECONDS),
+        exchange_overhead_s=_or_null(_SECONDS),
         storage_bytes_per_s=_or_null(_RATE),
     )
 )
@@ -83,6 +84,7 @@ class GivenRates:
     latency_s: float | None = None
     intra_node_bytes_per_s: float | None = None
     intra_node_latency_s: float | None = None
+    exchange_overhead_s: float | None = None
     storage_bytes_per_s: float | None = None
 
 

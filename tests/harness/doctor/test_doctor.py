@@ -31,6 +31,22 @@ def test_a_real_rank_that_is_slow_and_unstable_is_named(tmp_path):
     assert not list(tmp_path.glob("datasets/*"))
 
 
+@pytest.mark.install
+def test_the_overhead_of_an_exchange_is_what_it_adds_to_arithmetic(tmp_path):
+    """Here the first exchange after each stretch of arithmetic is made slow, and no other."""
+    write_system(tmp_path, {"ranks_per_node": 2})
+    where = ("probe", "harness.jobs.probe_network", "_Pair.overhead_s")
+    fault = (
+        "pair, work = arguments; exchange = pair._exchange; due = []; "
+        "pair._exchange = lambda message: (time.sleep(due.pop() if due else 0), exchange(message))[1]; "
+        "arguments = (pair, lambda: (work(), due.clear(), due.append(0.1)))"
+    )
+    env = faults.injected(tmp_path, where, fault, rank=1, when="True")
+    harness("doctor", "system.yml", "--out", "doctor.json", cwd=tmp_path, env=env, status=None)
+    rates = json.loads((tmp_path / "doctor.json").read_text())["rates"]
+    assert rates["intra_node_latency_s"] < 0.05 < rates["exchange_overhead_s"]
+
+
 @pytest.mark.slow
 @needs_hosts
 def test_among_four_hosts_the_one_with_a_delayed_link_is_named_and_no_other(tmp_path):
@@ -42,6 +58,7 @@ def test_among_four_hosts_the_one_with_a_delayed_link_is_named_and_no_other(tmp_
     assert {check["topic"] for check in report["checks"] if not check["passed"]} == {"links"}, text
     assert text.splitlines()[-1] == "1 bad node: --exclude=node2"
     assert report["by_node"][2]["latency_s"] >= 0.02
+    assert report["rates"]["exchange_overhead_s"] >= 0
     assert all(node["storage_bytes_per_s"] for node in report["by_node"])
 
 

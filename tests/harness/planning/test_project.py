@@ -155,12 +155,31 @@ def test_instances_share_the_storage(project):
     assert figures["fom"] is None
 
 
+def write_doctors_rates(folder, **measured):
+    keys = ("intra_node_bytes_per_s", "intra_node_latency_s", "exchange_overhead_s", "storage_bytes_per_s")
+    report = {"format_version": 1, "kind": "doctor", "rates": dict.fromkeys(keys) | measured}
+    (folder / "d.json").write_text(json.dumps(report), "utf-16")
+
+
+def test_cpu_shards_pay_the_doctors_overhead_for_each_exchange_and_nothing_hides_it(project, tmp_path):
+    write_doctors_rates(tmp_path, network_bytes_per_s=1e15, latency_s=0, exchange_overhead_s=1e-3)
+
+    def figures(device, shards):
+        system = {"nodes": 2, "device": device}
+        words = ("--tflops", 0.1, "--from", "d.json")
+        return project(*words, system=system, problem="tiny", run={"dc_num_shards": [shards]})
+
+    sharded = figures("cpu", 2)
+    parts = sharded["step_parts_s"]
+    assert (parts["halo_s"], parts["norm_s"]) == pytest.approx((19e-3, 21e-3), rel=1e-3)
+    assert sharded["bound_by"] == "the host's cost of an exchange"
+    assert "Each exchange between shards costs a rank 1 ms beyond its latency." in sharded["assumptions"]
+    for spared in (figures("cpu", 1), figures("cuda", 2)):
+        assert spared["step_time_s"] == pytest.approx(spared["step_parts_s"]["compute_s"], rel=1e-3)
+
+
 def test_the_doctors_rates_serve_unless_a_flag_gives_one(project, tmp_path):
-    rates = dict.fromkeys(("intra_node_bytes_per_s", "intra_node_latency_s", "storage_bytes_per_s"))
-    rates |= {"network_bytes_per_s": 25e9, "latency_s": 1.0}
-    (tmp_path / "d.json").write_text(
-        json.dumps({"format_version": 1, "kind": "doctor", "rates": rates}), "utf-16"
-    )
+    write_doctors_rates(tmp_path, network_bytes_per_s=25e9, latency_s=1.0)
     options = {"system": GPU | {"nodes": 2}}
     by_doctor = project("--tflops", 100, "--from", "d.json", "--latency", "5\u00b5s", **options)
     assert by_doctor["step_time_s"] == project("--tflops", 100, *LINKS, **options)["step_time_s"]
