@@ -9,6 +9,7 @@ from pathlib import Path
 from fractalbench.harness.campaign import choices, inputs
 from fractalbench.harness.campaign.state import CampaignState
 from fractalbench.harness.config.system import System
+from fractalbench.harness.jobs.storage_fitness import storage_warnings
 from fractalbench.harness.results.description import without_refuted
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.harness.results.log import Log, read_log
@@ -17,7 +18,6 @@ from fractalbench.harness.runs.runner import Runner
 from fractalbench.harness.runs.work import RunFiles, Work
 from fractalbench.harness.terminal import console
 from fractalbench.reference.manifest import DataFolder
-from fractalbench.reference.training import storage
 
 
 def set_aside(folder: ResultFolder) -> Path:
@@ -29,8 +29,8 @@ def set_aside(folder: ResultFolder) -> Path:
 
 def _warn_of_compression(data: DataFolder) -> None:
     """A file server that compresses shows it only in its files, so the plan could not yet say so."""
-    foreseen = storage.storage_warnings(data.path)
-    for warning in storage.storage_warnings(data.path, data):
+    foreseen = storage_warnings(data.path)
+    for warning in storage_warnings(data.path, data):
         if warning not in foreseen:
             console.warn(warning)
 

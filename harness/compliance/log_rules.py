@@ -9,12 +9,13 @@ from fractalbench import rules
 from fractalbench.harness.compliance.figure_rules import FIGURE_RULES
 from fractalbench.harness.compliance.rulebook import Rulebook, dense_bytes, is_released, problem_settings
 from fractalbench.harness.config.division import fixed_settings
+from fractalbench.harness.jobs.storage_fitness import LEAST_ALLOCATED
 from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.log import Record
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.terminal.text import quoted
-from fractalbench.reference.training.storage import LEAST_ALLOCATED, RAM_DISKS
+from fractalbench.reference.training.storage import RAM_DISKS
 
 MAX_INITIALISATION_MS = 30 * 60 * 1000
 # As Python's json writes them. The reader keeps them as text.

@@ -12,6 +12,7 @@ from pathlib import Path
 from fractalbench.harness.jobs import probe_schedule
 from fractalbench.harness.jobs.probe_measurements import StorageMeasurement
 from fractalbench.harness.jobs.probe_nodes import Nodes
+from fractalbench.harness.jobs.storage_fitness import storage_warnings
 from fractalbench.reference.manifest import DataFolder
 from fractalbench.reference.runtime.errors import RunError, describe
 from fractalbench.reference.runtime.progress import Progress
@@ -110,7 +111,7 @@ def measure_storage(data: DataFolder, nodes: Nodes, progress: Progress) -> Stora
         free_bytes=shutil.disk_usage(reader.folder).free,
         has_data=reader.has_data,
         can_evict=storage.can_evict(reader.folder),
-        unfitness=" ".join(storage.storage_warnings(reader.folder, data)),
+        unfitness=" ".join(storage_warnings(reader.folder, data)),
         wave=next(number for number, wave in enumerate(probe_schedule.waves(everyone)) if nodes.own in wave),
         bytes_per_s=first and 1 / first,
         best_bytes_per_s=best and 1 / best,

@@ -11,6 +11,7 @@ import torch
 
 from fractalbench import rules
 from fractalbench.harness.jobs.parameters import read_parameters
+from fractalbench.harness.jobs.trial_rehearsal import rehearse
 from fractalbench.reference.job import Job, Outcome
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import cores, machine
@@ -19,7 +20,6 @@ from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import Rank
 from fractalbench.reference.runtime.watchdog import Watchdog
 from fractalbench.reference.training import schedule, stats
-from fractalbench.reference.training.rehearsal import rehearse
 from fractalbench.reference.training.steps import Steps, take_steps
 from fractalbench.reference.training.warmup import warm_up
 from fractalbench.reference.training.worker import Worker, clear_caches, open_mesh, set_threads, start_worker

@@ -12,6 +12,7 @@ from fractalbench import rules
 from fractalbench.harness.config.faults import Fault
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System
+from fractalbench.harness.jobs.storage_fitness import storage_warnings
 from fractalbench.harness.launch import preflight
 from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
 from fractalbench.harness.planning import estimates, remedies, rows
@@ -22,7 +23,6 @@ from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import limits
 from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
-from fractalbench.reference.training import storage
 
 _GPU_DEVICES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
 # Firmware keeps part of the memory that was bought.
@@ -198,7 +198,7 @@ def _warnings(system: System) -> Iterator[str]:
             "indices fail or give way to much slower ones. Use more shards, or a smaller local_batch_size"
         )
     data = replace(system.places.data(system.settings), path=system.training_data)
-    yield from storage.storage_warnings(_nearest_existing(system.training_data), data)
+    yield from storage_warnings(_nearest_existing(system.training_data), data)
 
 
 def make_plan(system: System, results: Path, *, starting_here: bool) -> Plan:

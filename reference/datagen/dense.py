@@ -27,17 +27,19 @@ def brick_edge(edge: int) -> int:
     return min(32, edge // 8)
 
 
+def _brick_fields(edge: int) -> list[tuple[str, str, tuple[int, ...]]]:
+    cube = (brick_edge(edge),) * 3
+    return [("image", "<f4", (*cube, 3)), ("mask", "|u1", cube)]
+
+
 @cache
 def _brick_type(edge: int) -> np.dtype[Any]:
-    cube = (brick_edge(edge),) * 3
-    return np.dtype([("image", "<f4", (*cube, 3)), ("mask", "|u1", cube)])
+    return np.dtype(_brick_fields(edge))
 
 
 def _header(edge: int, shape: tuple[int, ...]) -> bytes:
     """Written here because the padding of NumPy's own header depends on its version."""
-    cube = (brick_edge(edge),) * 3
-    fields = [("image", "<f4", (*cube, 3)), ("mask", "|u1", cube)]
-    text = str({"descr": fields, "fortran_order": False, "shape": shape})
+    text = str({"descr": _brick_fields(edge), "fortran_order": False, "shape": shape})
     length = _HEADER_BYTES - 10  # After the magic string, the version and the length itself.
     return b"\x93NUMPY\x01\x00" + length.to_bytes(2, "little") + text.ljust(length - 1).encode() + b"\n"
 

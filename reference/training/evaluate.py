@@ -20,7 +20,7 @@ def _for_json(loss: float) -> float | None:
 
 
 def evaluate(job: Job, rank: Rank, watchdog: Watchdog, progress: Progress) -> Outcome:
-    with open_mesh(job, rank, watchdog) as mesh, start_worker(job, mesh) as worker:
+    with open_mesh(job, rank, watchdog, progress) as mesh, start_worker(job, mesh) as worker:
         plan = worker.training_plan(1)[: rules.LOGGED_STEPS]
         shares = []
         for step, batch in enumerate(worker.loader.batches(plan), start=1):

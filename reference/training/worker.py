@@ -50,7 +50,7 @@ def open_mesh(
     job: Job,
     rank: Rank,
     watchdog: Watchdog,
-    progress: Progress | None = None,
+    progress: Progress,
     *,
     annotate: Annotate = nullcontext,
     every_transport: bool = False,
@@ -69,7 +69,7 @@ def open_mesh(
             if rank.size > 1:
                 launch_order.request()
                 with watchdog.waiting():
-                    rendezvous.connect(job.work, rank, job.nodes, device, timeout, progress or Progress(None))
+                    rendezvous.connect(job.work, rank, job.nodes, device, timeout, progress)
                 if device.type != "cpu":
                     watchdog.expect_hidden_waits()
             mesh = Mesh(job.layout, rank.index, device, watchdog, timeout, annotate)

@@ -9,10 +9,10 @@ import statistics
 import yaml
 
 from benchmarks.timing import row
+from fractalbench.harness.jobs.trial_rehearsal import rehearse
 from fractalbench.harness.terminal.text import size
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime.device import bind_device
-from fractalbench.reference.training.rehearsal import rehearse
 from support import operations, workload
 
 FULL = Layout(24, (4, 8, 8))
@@ -30,7 +30,7 @@ def count(settings, layout):
 
 
 def run(settings, layout):
-    rehearsal = rehearse(settings, layout, bind_device(settings.device, 0), workload.idle_watchdog())
+    rehearsal = rehearse(settings, layout, bind_device(settings.device, 0), workload.idle_watchdog(), steps=5)
     step = statistics.median(rehearsal.step_seconds)
     row(f"compute time of a step, in {rehearsal.precision}", f"{1000 * step:,.1f} ms")
     row("peak memory", ", ".join(f"{key} {size(peak)}" for key, peak in rehearsal.peak_memory.items()))

@@ -13,6 +13,7 @@ from fractalbench.harness.planning import estimates
 from fractalbench.harness.terminal.text import size
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.parallel.mesh import Mesh
+from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import identify
 from fractalbench.reference.training.worker import open_mesh
 from support import product, workload
@@ -35,7 +36,7 @@ def _take_turns(folder):
     torch.set_num_threads(1)
     sharded = workload.make_job(folder, folder, "small", 2, dc_num_shards=[2, 1, 1], **FEW)
     replicated = workload.make_job(folder, folder, "small", 2, **FEW)
-    with open_mesh(sharded, rank, workload.idle_watchdog()) as whole, ExitStack() as stack:
+    with open_mesh(sharded, rank, workload.idle_watchdog(), Progress(None)) as whole, ExitStack() as stack:
 
         def stepper(job, mesh):
             trainer, loader = stack.enter_context(workload.trainer_for(job, mesh))

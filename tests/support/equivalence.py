@@ -14,6 +14,7 @@ from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
 from fractalbench.reference.runtime import device as devices
+from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.runtime.ranks import identify
 from fractalbench.reference.training import schedule
 from fractalbench.reference.training.worker import open_mesh
@@ -107,7 +108,7 @@ def _main(folder, datasets, cases):
     GradientSum.__init__.__defaults__ = (1 << 15,)
     device = next(iter(cases.values())).get("device", "cpu")
     first = workload.make_job(folder, datasets, ranks=ranks, device=device, **workload.FEW)
-    with open_mesh(first, rank, workload.idle_watchdog()) as whole:
+    with open_mesh(first, rank, workload.idle_watchdog(), Progress(None)) as whole:
         for name, changes in cases.items():
             precision = changes.pop("precision", "fp64")
             with _as_on_accelerators() if changes.pop("as_on_accelerators", False) else ExitStack():

@@ -9,8 +9,8 @@ from fractalbench.reference.model import objective
 from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.parallelize import parallelize
-from fractalbench.reference.parallel.silent import SilentMesh
 from support import workload
+from support.counting import CountingMesh
 
 COPIES = {"copy_", "clone", "_to_copy", "cat", "stack", "constant_pad_nd"}
 COPIES |= {"index_select", "index_copy_", "index_add_", "index_fill_"}
@@ -47,7 +47,7 @@ def passes_without_data(settings, layout, block):
     Tensors on the meta device have shapes and no values, so any size runs at once. They take the code of an
     accelerator, with the norm's passes as plain operations.
     """
-    mesh = SilentMesh(layout, layout.busiest_rank, torch.device("cpu"), workload.idle_watchdog())
+    mesh = CountingMesh(layout, layout.busiest_rank, torch.device("cpu"), workload.idle_watchdog())
     with torch.device("meta"):
         model = UNet(settings.classes, settings.levels, settings.unet_base_width, settings.group_norm_groups)
         images = torch.empty(1, *block, 3).movedim(-1, 1)

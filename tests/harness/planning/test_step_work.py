@@ -3,13 +3,13 @@
 import pytest
 import torch
 
+from fractalbench.harness.jobs.trial_rehearsal import lone_trainer
 from fractalbench.harness.planning.step_work import RankBlock, step_work
 from fractalbench.reference.layout import Layout
-from fractalbench.reference.parallel.silent import SilentMesh
 from fractalbench.reference.runtime.watchdog import Watchdog
 from fractalbench.reference.runtime.work_folder import WorkFolder
-from fractalbench.reference.training.rehearsal import lone_trainer
 from support import workload
+from support.counting import CountingMesh
 
 CASES = {
     "one rank": (Layout(1, (1, 1, 1)), 0, {}),
@@ -29,7 +29,7 @@ def test_the_model_counts_what_the_reference_sends(tmp_path, case):
     layout, rank, changes = CASES[case]
     changes = {"local_batch_size": 1, "precision": "fp32", "dc_num_shards": layout.shards} | changes
     settings = workload.settings("tiny", **changes)
-    mesh = SilentMesh(layout, rank, torch.device("cpu"), Watchdog(WorkFolder(tmp_path), 0, 600))
+    mesh = CountingMesh(layout, rank, torch.device("cpu"), Watchdog(WorkFolder(tmp_path), 0, 600))
     trainer, batch = lone_trainer(settings, mesh, settings.precision)
     block = RankBlock.of(settings, layout, rank)
 

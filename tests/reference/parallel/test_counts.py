@@ -7,14 +7,14 @@ import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from fractalbench.harness.jobs.trial_rehearsal import lone_trainer
 from fractalbench.reference.layout import BUCKET_BYTES, Layout
 from fractalbench.reference.model.unet import UNet
 from fractalbench.reference.parallel import launch_order
 from fractalbench.reference.parallel.gradients import GradientSum
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.parallel.silent import SilentMesh, Traffic
-from fractalbench.reference.training.rehearsal import lone_trainer, rehearse
 from support import operations, workload
+from support.counting import CountingMesh, Traffic
 
 FULL = Layout(24, (4, 8, 8))
 BLOCK = (256, 128, 128)
@@ -49,7 +49,7 @@ def test_operators_do_not_grow_with_the_shards(full):
 
 def test_no_output_of_a_norm_is_copied_to_add_a_halo():
     settings = workload.settings("full", local_batch_size=1, **NARROW)
-    mesh = SilentMesh(FULL, FULL.busiest_rank, CPU, workload.idle_watchdog())
+    mesh = CountingMesh(FULL, FULL.busiest_rank, CPU, workload.idle_watchdog())
     trainer, batch = lone_trainer(settings, mesh, "fp32")
     with operations.Recorder() as recorder:
         trainer.model(batch.images)
@@ -86,10 +86,12 @@ def test_a_lone_rank_counts_what_a_rank_of_the_real_mesh_hands_to_pytorch(monkey
         seen["halo"].append([operation.tensor.zero_().nbytes for operation in receives])
         return []
 
-    rehearsal = rehearse(settings, FULL, CPU, workload.idle_watchdog(), steps=1)
-    dist.init_process_group("fake", rank=rehearsal.rank, world_size=FULL.ranks, store=FakeStore())
+    lone = CountingMesh(FULL, FULL.busiest_rank, CPU, workload.idle_watchdog())
+    trainer, batch = lone_trainer(settings, lone, "fp32")
+    trainer.step(batch, 1e-3)
+    dist.init_process_group("fake", rank=lone.rank, world_size=FULL.ranks, store=FakeStore())
     try:
-        mesh = Mesh(FULL, rehearsal.rank, CPU, workload.idle_watchdog())
+        mesh = Mesh(FULL, lone.rank, CPU, workload.idle_watchdog())
         monkeypatch.setattr(dist, "all_reduce", all_reduce)
         monkeypatch.setattr(dist, "batch_isend_irecv", batch_isend_irecv)
         monkeypatch.setattr(mesh, "wait", lambda works, part: None)
@@ -97,7 +99,7 @@ def test_a_lone_rank_counts_what_a_rank_of_the_real_mesh_hands_to_pytorch(monkey
         assert trainer.step(batch, 1e-3).isfinite().all()
     finally:
         dist.destroy_process_group()
-    assert rehearsal.traffic == {
+    assert lone.traffic == {
         part: Traffic(len(calls), sum(map(len, calls)), sum(map(sum, calls))) for part, calls in seen.items()
     }
 
@@ -117,7 +119,7 @@ def test_nccl_overlaps_two_communicators_only_where_it_orders_them(monkeypatch, 
 @pytest.mark.parametrize("ordered", [True, False])
 def test_without_an_order_no_gradient_travels_before_the_shards_have_finished(monkeypatch, ordered):
     monkeypatch.setattr(launch_order, "allows_overlap", lambda device: ordered)
-    mesh = SilentMesh(Layout(2, (2, 1, 1)), 0, CPU, workload.idle_watchdog())
+    mesh = CountingMesh(Layout(2, (2, 1, 1)), 0, CPU, workload.idle_watchdog())
     model = torch.nn.Sequential(torch.nn.Linear(4, 4, bias=False), torch.nn.Linear(4, 4, bias=False))
     gradients = GradientSum(model, mesh, bucket_bytes=4 * 6)
     started = []

@@ -11,11 +11,13 @@ from pathlib import Path
 import psutil, torch
 from fractalbench.reference.job import Job
 from fractalbench.reference.runtime.ranks import identify
+from fractalbench.reference.runtime.progress import Progress
 from fractalbench.reference.training.worker import open_mesh, start_worker
 from support import workload
 
 job = Job.read(Path(sys.argv[1]))
-with open_mesh(job, identify(os.environ, job.ranks, job.ranks), workload.idle_watchdog()) as mesh:
+rank = identify(os.environ, job.ranks, job.ranks)
+with open_mesh(job, rank, workload.idle_watchdog(), Progress(None)) as mesh:
     with start_worker(job, mesh) as worker:
         before = psutil.Process().memory_info().rss
         worker.trainer.step(next(worker.loader.batches([[0]])), 1e-3)

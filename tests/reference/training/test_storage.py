@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fractalbench.harness.jobs.storage_fitness import storage_warnings
 from fractalbench.reference.training import storage
 from support import workload
 from support.product import logged
@@ -37,20 +38,20 @@ def mounted(monkeypatch):
 )
 def test_storage_that_breaks_a_rule_is_warned_of_beforehand(tmp_path, mounted, file_system, options, causes):
     mounted(file_system, options)
-    warnings = storage.storage_warnings(tmp_path)
+    warnings = storage_warnings(tmp_path)
     assert len(warnings) == bool(causes)
     assert all(cause in warnings[0] and "stage_dir" in warnings[0] for cause in causes)
 
 
 def test_a_server_that_compresses_is_known_by_its_files(job, tmp_path, mounted):
     mounted("nfs4")
-    assert storage.storage_warnings(job.dataset, job.data) == []
+    assert storage_warnings(job.dataset, job.data) == []
     thin = replace(job.data, path=shutil.copytree(job.dataset, tmp_path / "thin"))
     for path in storage.input_files(thin):
         size = path.stat().st_size
         os.truncate(path, 0)
         os.truncate(path, size)
-    assert "compressed or with holes" in storage.storage_warnings(thin.path, thin)[0]
+    assert "compressed or with holes" in storage_warnings(thin.path, thin)[0]
 
 
 @pytest.mark.parametrize(("file_system", "cleared"), [("xfs", True), ("zfs", False), ("gpfs", False)])

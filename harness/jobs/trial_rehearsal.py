@@ -1,19 +1,20 @@
 """Runs one rank of any layout alone, on made-up data and with its communication skipped.
 
-That gives the rank's compute time, its memory and what it would receive. Its losses mean nothing.
+That gives the rank's compute time and its memory. Its losses mean nothing.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+import torch.distributed as dist
+from torch import Tensor
 
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.manifest import Manifest, VolumeRecord
 from fractalbench.reference.model import weights
 from fractalbench.reference.model.unet import IMAGE_CHANNELS
 from fractalbench.reference.parallel.mesh import Mesh
-from fractalbench.reference.parallel.silent import SilentMesh, Traffic
 from fractalbench.reference.runtime import device as devices
 from fractalbench.reference.runtime.watchdog import Watchdog
 from fractalbench.reference.settings import Settings
@@ -24,6 +25,20 @@ from fractalbench.reference.training.trainer import Trainer
 _WARM_UP_STEPS = 2
 
 
+class SilentMesh(Mesh):
+    """Needs no process group. A rank gets back what it sends, so its values stay finite but mean nothing."""
+
+    @property
+    def is_connected(self) -> bool:
+        """So every sum has nothing to do."""
+        return False
+
+    def start_halo_exchange(
+        self, outgoing: Tensor, rows_by_peer: dict[int, int]
+    ) -> tuple[Tensor, list[dist.Work]]:
+        return outgoing, []
+
+
 @dataclass(frozen=True)
 class Rehearsal:
     rank: int
@@ -32,8 +47,6 @@ class Rehearsal:
     validation_seconds: float
     """Of one batch."""
     peak_memory: Mapping[str, int]
-    traffic: Mapping[str, Traffic]
-    """Of one training step, by the names of `stopwatch.COMMUNICATION`."""
 
 
 def lone_trainer(settings: Settings, mesh: Mesh, precision: str) -> tuple[Trainer, Batch]:
@@ -54,15 +67,10 @@ def lone_trainer(settings: Settings, mesh: Mesh, precision: str) -> tuple[Traine
 
 
 def rehearse(
-    settings: Settings,
-    layout: Layout,
-    device: torch.device,
-    watchdog: Watchdog,
-    steps: int = 5,
-    rank: int | None = None,
+    settings: Settings, layout: Layout, device: torch.device, watchdog: Watchdog, steps: int
 ) -> Rehearsal:
-    """Of the layout's busiest rank, unless another is named. The caller binds the device and sets threads."""
-    mesh = SilentMesh(layout, layout.busiest_rank if rank is None else rank, device, watchdog)
+    """Of the layout's busiest rank. The caller binds the device and sets threads."""
+    mesh = SilentMesh(layout, layout.busiest_rank, device, watchdog)
     precision = devices.choose_precision(settings.precision, device)
     devices.configure_kernels(settings, precision, device)
     trainer, batch = lone_trainer(settings, mesh, precision)
@@ -70,13 +78,11 @@ def rehearse(
     devices.forget_peak_memory(device)
 
     for _ in range(steps):
-        mesh.take_traffic()
         with mesh.stopwatch.span("step"):
             trainer.step(batch, settings.starting_learning_rate)
         watchdog.step()
-    traffic = mesh.take_traffic()
     with mesh.stopwatch.span("validation"):
         trainer.validate([batch])
     seconds = mesh.stopwatch.take()
     peak_memory = devices.peak_memory(device)
-    return Rehearsal(mesh.rank, precision, seconds["step"], seconds["validation"][0], peak_memory, traffic)
+    return Rehearsal(mesh.rank, precision, seconds["step"], seconds["validation"][0], peak_memory)
