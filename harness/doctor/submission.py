@@ -5,9 +5,7 @@ from pathlib import Path
 
 from fractalbench.harness.config.system import System
 from fractalbench.harness.doctor.health import Floors
-from fractalbench.harness.launch import batch
 from fractalbench.harness.runs import on_system
-from fractalbench.harness.terminal import console
 
 
 def _floor_flags(floors: Floors) -> list[str]:
@@ -28,15 +26,7 @@ def submit(
     if out is None:
         format_name = "json" if format_name == "text" else format_name
         out = job.folder / f"report.{format_name}"
-    job = replace(job, flags=[*_floor_flags(floors), f"--format={format_name}", f"--out={out.absolute()}"])
-
-    earlier = job.find()
-    if not earlier and out.parent == job.folder:
-        out.unlink(missing_ok=True)
-    queued = job.submit()
-    if queued and wait:
-        status = batch.wait(queued)
-        return status, out.read_text(encoding="utf-8") if out.exists() else None
-    if not earlier:
-        console.say(f"Nothing has been examined yet. The report will be in {out}")
-    return 0, None
+    out = out.absolute()
+    job = replace(job, flags=[*_floor_flags(floors), f"--format={format_name}", f"--out={out}"])
+    meanwhile = f"Nothing has been examined yet. The report will be in {out}"
+    return on_system.submit_for_report(job, out, wait, meanwhile)

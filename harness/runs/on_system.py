@@ -1,7 +1,8 @@
 """Unscored jobs on the machine of a system file: at once, or in a batch job where a campaign would be one."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from fractalbench.harness.launch.launchers import Shape
 from fractalbench.harness.launch.site import Site
 from fractalbench.harness.runs.runner import Runner
 from fractalbench.harness.runs.scratch import scratch_folder, writable
+from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime.stop import StopRequest
 
 
@@ -42,6 +44,37 @@ def batch_job(
     return batch.BatchJob(
         command, system_file, options, folder, site, Shape(system.nodes, system.ranks_per_node)
     )
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    """Changes whenever the file is replaced. None if there is none."""
+    with suppress(FileNotFoundError):
+        os.listdir(path.parent)  # This makes NFS forget what it knew of the file.
+        state = path.stat()
+        return state.st_ino, state.st_mtime_ns
+    return None
+
+
+def submit_for_report(
+    job: batch.BatchJob, report: Path, wait: bool, meanwhile: str
+) -> tuple[int, str | None]:
+    """The exit status, and the text of `report` if the job was waited for and wrote it.
+
+    An earlier job's report never stands in for that of one which failed. `meanwhile` is said to a user
+    who does not wait.
+    """
+    if report.parent == job.folder.absolute() and not job.find():
+        report.unlink(missing_ok=True)
+    before = _version(report)
+    queued = job.submit()
+    if not (queued and wait):
+        console.say(meanwhile)
+        return 0, None
+    status = batch.wait(queued)
+    after = _version(report)
+    # A job that was already running may have written its report before this command began.
+    is_its_own = after is not None and (after != before or status == 0)
+    return status, report.read_text(encoding="utf-8") if is_its_own else None
 
 
 @contextmanager

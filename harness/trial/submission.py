@@ -1,13 +1,10 @@
 """A trial as a Slurm batch job. Its output has the text, and its JSON is always saved as well."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from fractalbench.harness.config.system import System
-from fractalbench.harness.launch import batch
 from fractalbench.harness.runs import on_system
-from fractalbench.harness.terminal import console
 from fractalbench.harness.trial.running import TrialRequest
 
 
@@ -29,11 +26,5 @@ def submit(system: System, request: TrialRequest, out: Path | None, wait: bool) 
     )
     out = (out or job.folder / "trial.json").absolute()
     job = replace(job, flags=[*_flags(request), f"--out={out}"])
-    queued = job.submit()
-    if not (queued and wait):
-        console.say(f"Nothing has been timed or judged yet. The job will also save its figures in {out}")
-        return 0, None
-    status = batch.wait(queued)
-    # Listing the folder makes NFS forget that the file was missing.
-    has_verdict = status in (0, 1) and out.name in os.listdir(out.parent)
-    return status, out.read_text(encoding="utf-8") if has_verdict else None
+    meanwhile = f"Nothing has been timed or judged yet. The job will also save its figures in {out}"
+    return on_system.submit_for_report(job, out, wait, meanwhile)

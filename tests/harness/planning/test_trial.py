@@ -3,10 +3,13 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 from fractalbench import rules
+from fractalbench.harness.launch import batch
+from fractalbench.reference.runtime import atomic
 from support import faults, product
 from support.product import ROOT, write_system
 
@@ -79,6 +82,29 @@ def test_a_batch_job_gets_the_trials_flags_and_is_no_verdict(here, tmp_path, mon
     assert "Nothing has been timed or judged yet" in output
     (script,) = tmp_path.glob(".trial*/trial.sbatch")
     assert f"--layouts=2 --max-epoch-time=9.0 --out={tmp_path}/trial.json" in script.read_text()
+
+
+@pytest.mark.parametrize("command", ["trial", "doctor"])
+@pytest.mark.parametrize("out", [(), ("--out", "night.json")])
+def test_an_earlier_jobs_report_is_not_printed_for_a_job_that_left_none(
+    here, tmp_path, monkeypatch, command, out
+):
+    nights = [(0, "first"), (1, None), (1, "third")]
+
+    def wait(job):
+        status, night = nights.pop(0)
+        if night:
+            report = job.flags[-1].removeprefix("--out=")
+            atomic.write_json(Path(report), {"kind": command, "night": night})
+        return status
+
+    monkeypatch.setattr(batch.BatchJob, "submit", lambda job: job.folder.mkdir(exist_ok=True) or job)
+    monkeypatch.setattr(batch, "wait", wait)
+    monkeypatch.setattr("fractalbench.harness.planning.plan.missing_software", lambda system: ())
+    write_system(tmp_path, {"ranks_per_node": 2}, launcher={"kind": "slurm"})
+    for status, night in list(nights):
+        output = here(command, "system.yml", "--wait", "--format", "json", *out, status=status)
+        assert re.findall(r'"night": "(\w+)"', output) == ([night] if night else [])
 
 
 def test_a_rank_that_this_machine_cannot_hold_is_refused(here, tmp_path, monkeypatch):
