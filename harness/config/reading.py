@@ -15,8 +15,9 @@ from fractalbench.harness.config.settings import AUTO_SHARDS, Given, Places
 from fractalbench.harness.config.study import read_sizes
 from fractalbench.harness.config.system import System, issued_seeds, ranks_per_training
 from fractalbench.harness.results.capacity import ambiguity
+from fractalbench.harness.results.hardware import CAPACITIES
 
-_MAX_FOLDER_BYTES = 120
+MAX_FOLDER_BYTES = 120
 _SET_BY_STUDY = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
 
 
@@ -30,12 +31,12 @@ def _check_names(document: Document) -> None:
         section[key[-1]] = name
         if not name.isprintable():
             document.refuse(key, f"{name!a} has a character that cannot be seen. Remove it.")
-        elif len(name.encode()) > _MAX_FOLDER_BYTES:
+        elif len(name.encode()) > MAX_FOLDER_BYTES:
             document.refuse(key, "this is too long for the name of a folder. Shorten it.")
 
 
 def _check_capacities(document: Document) -> None:
-    for key in ("host_memory_capacity", "accelerator_memory_capacity"):
+    for key in CAPACITIES:
         if doubt := ambiguity(document.values.get("system", {}).get(key, "")):
             document.refuse(("system", key), doubt)
 

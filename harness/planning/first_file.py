@@ -12,12 +12,14 @@ from typing import Any
 import yaml
 
 from fractalbench import rules
+from fractalbench.harness.config.reading import MAX_FOLDER_BYTES
 from fractalbench.harness.config.settings import resolve
 from fractalbench.harness.planning import remedies
 from fractalbench.harness.planning.hardware import Hardware
 from fractalbench.harness.planning.layouts import Candidate, LayoutRequest
 from fractalbench.harness.results import description, files
 from fractalbench.harness.results.capacity import ambiguity, capacity_bytes
+from fractalbench.harness.results.hardware import CAPACITIES
 from fractalbench.harness.terminal.text import quoted
 from fractalbench.reference.runtime import machine
 from fractalbench.reference.runtime.errors import InputError
@@ -143,7 +145,7 @@ def _yaml(value: object) -> str:
 
 def _folder_name(text: str) -> str:
     name = re.sub(r"[^\w.+-]+", "_", text).strip("._")[:60]
-    return name.encode()[:120].decode(errors="ignore") or "unnamed"
+    return name.encode()[:MAX_FOLDER_BYTES].decode(errors="ignore") or "unnamed"
 
 
 def _first_jobs(hardware: Hardware) -> Iterator[tuple[str, Candidate]]:
@@ -173,7 +175,7 @@ def first_file(found: Mapping[str, Any]) -> FirstFile:
         warnings.append(
             f"these fields have no place in a system file, and are left out: {', '.join(unknown)}"
         )
-    for key in ("host_memory_capacity", "accelerator_memory_capacity"):
+    for key in CAPACITIES:
         if doubt := ambiguity(_text(found, key)):
             raise InputError(f"{key}: {doubt}")
     accelerators = _count(found, "accelerators_per_node", default=0, limit_of="accelerators_per_node")

@@ -18,6 +18,7 @@ from fractalbench.harness.launch.programs import container_lacks, launcher_lacks
 from fractalbench.harness.planning import estimates, remedies, rows
 from fractalbench.harness.planning.hardware import Hardware, declared_acceleration
 from fractalbench.harness.results.capacity import capacity_bytes
+from fractalbench.harness.results.hardware import USABLE_MEMORY
 from fractalbench.harness.terminal.text import size
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import limits
@@ -25,8 +26,6 @@ from fractalbench.reference.runtime.errors import InputError
 from fractalbench.reference.settings import Settings
 
 _GPU_DEVICES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
-# Firmware keeps part of the memory that was bought.
-_USABLE_MEMORY = 0.85
 _LARGEST_32_BIT_INDEX = 2**31 - 1
 _LESS_MEMORY = "Use more shards, a smaller local_batch_size, activation_checkpointing or a smaller problem."
 
@@ -104,7 +103,7 @@ def _describes_this_machine(system: System) -> bool:
     if system.launcher.kind != "local" or (declared_acceleration(system) and not _has_accelerator()):
         return False
     declared = capacity_bytes(system.description.get("host_memory_capacity", ""))
-    return not declared or declared * _USABLE_MEMORY <= psutil.virtual_memory().total
+    return not declared or declared * USABLE_MEMORY <= psutil.virtual_memory().total
 
 
 def _judge_declared_memory(system: System, need: estimates.Memory, is_certain: bool) -> Iterator[Remark]:

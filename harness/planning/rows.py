@@ -1,7 +1,6 @@
 """The plan as `validate` prints it: a name and a text for each row."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,15 +12,6 @@ from fractalbench.harness.planning.step_work import RankBlock, step_work
 from fractalbench.harness.terminal.text import counted, metric, size
 
 Row = tuple[str, str]
-
-PART_NAMES = {
-    "compute_s": "compute",
-    "halo_s": "halos",
-    "norm_s": "norms",
-    "gradients_s": "gradients",
-    "communication_s": "communication",
-    "input_s": "input",
-}
 
 _SEEDS_SHOWN = 5
 _LAYOUTS_SHOWN = 4
@@ -50,24 +40,6 @@ def shape_in_words(system: System) -> str:
 
 def layout_in_words(system: System) -> str:
     return f"{counted(system.layout.replicas, 'replica')} x {list(system.layout.shards)} shards"
-
-
-def time_in_words(seconds: float) -> str:
-    """To three digits."""
-    for unit, length, limit in (("us", 1e-6, 999.5), ("ms", 1e-3, 999.5), ("s", 1, 600), ("min", 60, 600)):
-        if seconds < length * limit:
-            return f"{seconds / length:.3g} {unit}"
-    return f"{float(f'{seconds / 3600:.3g}'):,.12g} h"
-
-
-def parts_in_words(seconds: Mapping[str, float]) -> str:
-    """The parts of a step that take any time."""
-    total = sum(seconds.values())
-    return ", ".join(
-        f"{PART_NAMES[part]} {time_in_words(part_s)} ({part_s / total:.0%})"
-        for part, part_s in seconds.items()
-        if part_s > 0
-    )
 
 
 def _auto_rows(system: System) -> list[Row]:

@@ -6,18 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from fractalbench.harness.planning.rows import (
-    PART_NAMES,
-    Row,
-    layout_in_words,
-    parts_in_words,
-    shape_in_words,
-    time_in_words,
-)
+from fractalbench.harness.planning.rows import Row, layout_in_words, shape_in_words
 from fractalbench.harness.projection.projection import Projection
 from fractalbench.harness.report import plots
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import counted
+from fractalbench.harness.terminal.times import PART_NAMES, parts_in_words, time_in_words
 from fractalbench.reference.runtime import atomic
 
 PLOT_FORMATS = ("png", "svg", "pdf")
@@ -155,4 +149,5 @@ def save_plot(projections: Sequence[Projection], path: Path) -> None:
         plots.legend_above(axes)
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=120)
+    path.parent.mkdir(parents=True, exist_ok=True)
     atomic.write_bytes(path, picture.getvalue())

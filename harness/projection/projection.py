@@ -12,10 +12,11 @@ from fractalbench.harness.config.system import System
 from fractalbench.harness.planning import estimates, remedies
 from fractalbench.harness.planning.forecast import Forecast, LinkRate, MachineRates, RankSpeed, forecast
 from fractalbench.harness.planning.hardware import Hardware, declared_acceleration
-from fractalbench.harness.planning.rows import time_in_words
 from fractalbench.harness.projection.sources import GivenRates, MeasuredSpeed, Sources
+from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import point_for
 from fractalbench.harness.terminal.text import metric, size
+from fractalbench.harness.terminal.times import time_in_words
 from fractalbench.reference.runtime.errors import InputError
 
 FORMAT_VERSION = 1
@@ -66,7 +67,7 @@ class Projection:
     @property
     def fom(self) -> float | None:
         """A throughput measurement has none."""
-        return 1e6 / self.time_to_train_s if self.time_to_train_s and not self.system.instances else None
+        return score.fom(self.time_to_train_s) if self.time_to_train_s and not self.system.instances else None
 
     @property
     def models_per_hour(self) -> float | None:

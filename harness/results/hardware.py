@@ -17,7 +17,7 @@ MODELS = (PROCESSOR, ACCELERATOR)
 FIELDS = (*COUNTS, *CAPACITIES, *MODELS)
 
 # Firmware and error correction keep part of the memory that was bought.
-_USABLE_MEMORY = 0.85
+USABLE_MEMORY = 0.85
 _MAX_TEXT = 1000
 _ARCHITECTURES = ("aarch64", "arm64", "ppc64le")
 # Arm processors are one family here, since Linux often names only their cores' design.
@@ -104,7 +104,7 @@ def _same_capacity(declared: str, measured: str) -> bool:
     found = capacity_bytes(measured)
     if not sizes or not found:
         return True
-    return any(_USABLE_MEMORY * size <= found <= size / _USABLE_MEMORY for size in sizes)
+    return any(USABLE_MEMORY * size <= found <= size / USABLE_MEMORY for size in sizes)
 
 
 def agrees(field: str, declared: str, machine: Mapping[str, str]) -> bool:

@@ -10,7 +10,7 @@ from fractalbench.harness.results.log import Record
 from fractalbench.harness.results.run import Run
 
 # Logs count whole milliseconds.
-_LEAST_S = 0.001
+LEAST_S = 0.001
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def epoch_times(run: Run) -> EpochTimes | None:
     if not ends:
         return None
     clock = _WorkClock(run)
-    first_s = max(_LEAST_S, clock.seconds_at(ends[0]))
+    first_s = max(LEAST_S, clock.seconds_at(ends[0]))
     if len(ends) == 1:
         return EpochTimes(first_s, None)
     later_s = (clock.seconds_at(ends[-1]) - first_s) / (len(ends) - 1)
-    return EpochTimes(first_s, max(_LEAST_S, later_s))
+    return EpochTimes(first_s, max(LEAST_S, later_s))

@@ -23,7 +23,7 @@ def quoted(value: object, limit: int = 60) -> str:
 
 def size(count: float) -> str:
     for unit in _UNITS[:-1]:
-        if count < 1000:
+        if count < 999.5:
             return f"{count:.3g} {unit}"
         count /= 1024
     return f"{count:.3g} {_UNITS[-1]}"

@@ -5,16 +5,11 @@ from collections.abc import Iterator
 
 from fractalbench import rules
 from fractalbench.harness.planning.layouts import BATCH_REMARK
-from fractalbench.harness.planning.rows import (
-    Row,
-    layout_in_words,
-    parts_in_words,
-    shape_in_words,
-    time_in_words,
-)
+from fractalbench.harness.planning.rows import Row, layout_in_words, shape_in_words
 from fractalbench.harness.results.values import PeakMemory
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import counted, metric, size
+from fractalbench.harness.terminal.times import parts_in_words, time_in_words
 from fractalbench.harness.trial.record import LayoutTrial, Trial
 from fractalbench.harness.trial.timing import Timing
 

@@ -11,13 +11,10 @@ from fractalbench.harness.planning.step_work import RankBlock, step_work
 from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.values import PeakMemory, TimeSplit
-from fractalbench.harness.scoring.epoch_times import epoch_times
+from fractalbench.harness.scoring.epoch_times import LEAST_S, epoch_times
 from fractalbench.harness.scoring.summary import SlowestRank
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
-
-# Logs count whole milliseconds.
-_LEAST_S = 0.001
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ def _validation_s(run: Run) -> float:
     for accuracy in run.timeline.validated:
         starts = [start for start in run.log.all("eval_start") if start.index < accuracy.index]
         seconds.append((accuracy.time_ms - starts[-1].time_ms) / 1000 if starts else 0.0)
-    return max(_LEAST_S, statistics.median(seconds))
+    return max(LEAST_S, statistics.median(seconds))
 
 
 @dataclass(frozen=True)
@@ -154,7 +151,7 @@ class Timing:
         if times is None:
             return None
         validation_s = _validation_s(run)
-        training_s = max(_LEAST_S, times.seconds - validation_s)
+        training_s = max(LEAST_S, times.seconds - validation_s)
         steps = math.ceil(training.settings.training_volumes / training.global_batch)
         split = run.measured.rank_times
         machine = run.values.get("machine", {})

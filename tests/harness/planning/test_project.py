@@ -60,12 +60,12 @@ def test_full_is_projected_for_each_size_of_a_study_with_a_plot(project, here, t
     assert [size["fom"] for size in sizes] == [None] * 3
     assert (tmp_path / "projection.png").read_bytes().startswith(b"\x89PNG")
 
-    output = here("project", "system.yml", "--tflops", 290, *LINKS, "--epochs", 10, "--plot", "a.svg")
+    output = here("project", "system.yml", "--tflops", 290, *LINKS, "--epochs", 10, "--plot", "new/a.svg")
     assert all(
         words in output
         for words in ("nothing below was measured", "node-hours", "Assumptions:", "290 TFLOP/s")
     )
-    assert "<svg" in (tmp_path / "a.svg").read_text()
+    assert "<svg" in (tmp_path / "new/a.svg").read_text()
 
 
 def test_without_epochs_there_is_no_fom(project, here):
