@@ -6,6 +6,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 
 from fractalbench.harness.commands import flags
+from fractalbench.harness.config.system import System
 from fractalbench.harness.runs import on_system
 from fractalbench.harness.terminal import console
 from fractalbench.harness.trial import running, submission
@@ -47,12 +48,12 @@ def _progress_apart(arguments: Namespace) -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr) if arguments.format == "json" else nullcontext()
 
 
-def _report(trial: Trial, arguments: Namespace) -> None:
+def _report(trial: Trial, chosen: System, arguments: Namespace) -> None:
     text = json.dumps(trial.as_json(), indent=1)
     if arguments.format == "json":
         print(text, flush=True)
     else:
-        say_trial(trial, as_ranking=arguments.layouts is not None)
+        say_trial(trial, chosen, as_ranking=arguments.layouts is not None)
     if arguments.out:
         atomic.write_bytes(arguments.out, text.encode())
 
@@ -67,7 +68,8 @@ def main(arguments: Namespace) -> int:
         arguments.point,
         arguments.max_epoch_time,
     )
-    systems = running.systems_to_try(request)
+    chosen = running.chosen_system(request)
+    systems = running.systems_to_try(chosen, request)
     if arguments.out:
         require_place_for(arguments.out)
     running.require_ready(systems, request.one_rank)
@@ -87,7 +89,7 @@ def main(arguments: Namespace) -> int:
             console.warn("stopped. A trial keeps nothing but the data set, and starts afresh the next time")
             return EXIT_STATUS
         trial = Trial(tried, request.one_rank, request.max_epoch_time_s)
-        _report(trial, arguments)
+        _report(trial, chosen, arguments)
         # Raised in here, so that the output to which the message points is kept.
         trial.raise_failures()
     return 0 if trial.passed else 1

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from fractalbench import rules
+from fractalbench.harness.config.system import System
 from fractalbench.harness.planning.layouts import BATCH_REMARK
 from fractalbench.harness.planning.rows import Row, layout_in_words, shape_in_words
 from fractalbench.harness.results.values import PeakMemory
@@ -49,13 +50,15 @@ def _rows(tried: LayoutTrial, timing: Timing, is_one_rank: bool) -> Iterator[Row
     steps = counted(math.ceil(system.settings.training_volumes / system.global_batch), "step")
     validation = time_in_words(timing.validation_time_s)
     yield "epoch time", f"{time_in_words(timing.epoch_time_s)}: {steps}, and {validation} of validation"
-    if not is_one_rank:
-        wall_s = rules.RUNS * timing.epoch_time_s
-        cost = f"{time_in_words(wall_s)} and {system.nodes * wall_s / 3600:.3g} node-hours"
-        yield (
-            "a campaign",
-            f"{cost} for each epoch that its {rules.RUNS} runs need, apart from their start-up",
-        )
+
+
+def _cost_row(chosen: System, timing: Timing) -> Row:
+    """A campaign's runs take turns on all the nodes, and instances share them at once."""
+    wall_s = timing.epoch_time_s * (1 if chosen.instances else rules.RUNS)
+    cost = f"{time_in_words(wall_s)} and {chosen.nodes * wall_s / 3600:.3g} node-hours for each epoch"
+    if chosen.instances:
+        return "throughput", f"at least {cost} that the slowest instance needs, apart from start-up"
+    return "a campaign", f"{cost} that its {rules.RUNS} runs need, apart from their start-up"
 
 
 def _table_row(tried: LayoutTrial) -> list[str]:
@@ -94,7 +97,7 @@ def _say_choice(trial: Trial) -> None:
         console.say(f"\n{BATCH_REMARK}")
 
 
-def say_trial(trial: Trial, *, as_ranking: bool) -> None:
+def say_trial(trial: Trial, chosen: System, *, as_ranking: bool) -> None:
     timing = trial.best.timing
     console.say()
     if as_ranking:
@@ -103,6 +106,8 @@ def say_trial(trial: Trial, *, as_ranking: bool) -> None:
     if timing is None:
         return
     console.say_rows(_rows(trial.best, timing, trial.is_one_rank))
+    if not trial.is_one_rank:
+        console.say_rows([_cost_row(chosen, timing)])
     if trial.max_epoch_time_s is not None:
         verdict = "passed" if trial.passes_gate else "FAILED"
         difference = timing.epoch_time_s / trial.max_epoch_time_s - 1

@@ -40,8 +40,8 @@ class TrialRequest:
     max_epoch_time_s: float | None = None
 
 
-def _one_training(request: TrialRequest) -> System:
-    """Of a study the largest size, and of a throughput measurement one instance."""
+def chosen_system(request: TrialRequest) -> System:
+    """Of a study, the largest size unless another is named."""
     systems = read_systems(request.system_file, any_layout=request.layouts is not None)
     systems = [system for system in systems if request.point in (None, system.ranks)]
     if not systems:
@@ -57,12 +57,12 @@ def _one_training(request: TrialRequest) -> System:
     if system.instances:
         console.warn("this times one instance, which has its nodes and the file system to itself")
     settings = replace(system.settings, input=request.input or system.settings.input)
-    return replace(system, settings=settings).instance(0)
+    return replace(system, settings=settings)
 
 
-def systems_to_try(request: TrialRequest) -> list[System]:
-    """One for each layout."""
-    system = _one_training(request)
+def systems_to_try(chosen: System, request: TrialRequest) -> list[System]:
+    """One for each layout. Of a throughput measurement, each is one instance."""
+    system = chosen.instance(0)
     if request.layouts is None:
         return [system]
     candidates = LayoutRequest.of(system).best(request.layouts, with_swapped_axes=True)

@@ -45,6 +45,13 @@ def test_a_trial_times_the_first_steps_of_a_run_and_leaves_nothing(here, system,
     assert projected["step_time_s"] == pytest.approx(figures["step_parts_s"]["compute_s"])
 
 
+def test_the_cost_of_a_throughput_measurement_is_one_run_on_all_its_nodes(here, system, tmp_path):
+    system({"ranks_per_node": 5}, throughput={"instances": 5})
+    output = here("trial", "system.yml", "--steps", 1, "--out", "trial.json")
+    (node_hours,) = re.findall(r"^throughput +at least .* and (\S+) node-hours", output, re.MULTILINE)
+    assert float(node_hours) == pytest.approx(saved(tmp_path)["epoch_time_s"] / 3600, rel=0.01)
+
+
 def test_a_slow_machine_takes_fewer_steps_than_an_epoch(here, system, monkeypatch):
     monkeypatch.setattr("fractalbench.harness.jobs.trial._TRAINING_S", 1e-6)
     system()
