@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from fractalbench.harness.config.system import System
 from fractalbench.harness.doctor.health import Floors, HealthCheck, first_few, nodes_of, who
 from fractalbench.harness.doctor.machine import MeasuredMachine
-from fractalbench.harness.planning.rows import time_in_words
 from fractalbench.harness.scoring import outliers
 from fractalbench.harness.terminal.text import counted, metric
+from fractalbench.harness.terminal.times import time_in_words
 
 # How many times the median's time a healthy node may take.
 _LATENCY_FACTOR = 3

@@ -1,6 +1,6 @@
 """Epochs foretold by `harness trial` and `harness project`, beside those of real runs.
 
-The rows of docs/planning.md. It takes about five minutes, and its two hosts need root.
+The rows of docs/planning.md. It takes about a quarter of an hour, and its two hosts need root.
 """
 
 import json
@@ -13,7 +13,8 @@ from fractalbench.harness.results.run import read_run
 from fractalbench.harness.scoring.epoch_times import epoch_times
 from support import hosts, product
 
-ROUNDS = 2
+# A shared machine has slow spells, so each figure is the median of several rounds, taken in turns.
+ROUNDS = 5
 STEPS = {"tiny": 42, "small": 28}
 DELAY_MS = 2
 LAYOUTS = {"replicas": [1, 1, 1], "shards": [2, 1, 1]}
@@ -23,8 +24,11 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def _row(what, foretold, measured):
-    error = statistics.fmean(foretold) / statistics.fmean(measured) - 1
-    cells = (", ".join(f"{seconds:.2f}" for seconds in times) + " s" for times in (foretold, measured))
+    error = statistics.median(foretold) / statistics.median(measured) - 1
+    cells = (
+        f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+        for times in (foretold, measured)
+    )
     print(f"| {what} | {' | '.join(cells)} | {error:+.0%} |", flush=True)
 
 
@@ -73,26 +77,34 @@ def trials(folder):
         _row(f"{problem}, a trial of {steps} steps", foretold, measured)
 
 
+def _link_in_words(rates):
+    keys = ("network_bytes_per_s", "latency_s", "exchange_overhead_s")
+    rate, latency_s, overhead_s = (statistics.median(one[key] for one in rates) for key in keys)
+    times = f"a latency of {latency_s * 1e3:.2f} ms and an overhead of {overhead_s * 1e3:.2f} ms"
+    return f"{rate / 1e6:,.0f} MB/s, {times}"
+
+
 def two_hosts(folder, name, links):
+    """Prints the rows, and returns the link in words."""
     with hosts.Hosts(2, links) as pair:
         launcher = pair.launcher | {"env": ONE_THREAD, "wrapper": OWN_CORE}
         launch = [*pair.launch_command(2), *OWN_CORE]
-        product.write_system(folder, {"nodes": 2}, launcher=launcher)
-        doctor = _json_of(folder, "doctor", "system.yml")
-        (folder / "doctor.json").write_text(json.dumps(doctor))
-        rates = doctor["rates"]
-        link = (
-            f"{name} link ({rates['network_bytes_per_s'] / 1e6:.0f} MB/s, {rates['latency_s'] * 1e3:.2f} ms)"
-        )
-        for layout, shards in LAYOUTS.items():
-            product.write_system(folder, {"nodes": 2}, launcher=launcher, run={"dc_num_shards": shards})
-            flags = ("--dc-num-shards", *shards)
-            foretold = []
-            measured = []
-            for _ in range(ROUNDS):
-                foretold.append(_projected_epoch(folder))
-                measured.append(_real_epoch(folder, "tiny", *flags, launch=launch, env=ONE_THREAD))
-            _row(f"tiny as two {layout}, {link}", foretold, measured)
+        rates = []
+        foretold = {layout: [] for layout in LAYOUTS}
+        measured = {layout: [] for layout in LAYOUTS}
+        for _ in range(ROUNDS):
+            product.write_system(folder, {"nodes": 2}, launcher=launcher)
+            doctor = _json_of(folder, "doctor", "system.yml")
+            (folder / "doctor.json").write_text(json.dumps(doctor))
+            rates.append(doctor["rates"])
+            for layout, shards in LAYOUTS.items():
+                product.write_system(folder, {"nodes": 2}, launcher=launcher, run={"dc_num_shards": shards})
+                flags = ("--dc-num-shards", *shards)
+                foretold[layout].append(_projected_epoch(folder))
+                measured[layout].append(_real_epoch(folder, "tiny", *flags, launch=launch, env=ONE_THREAD))
+    for layout in LAYOUTS:
+        _row(f"tiny as two {layout}, {name} link", foretold[layout], measured[layout])
+    return f"The {name} link has {_link_in_words(rates)}."
 
 
 def main(folder, parts=("trials", "fast", "delayed")):
@@ -102,10 +114,8 @@ def main(folder, parts=("trials", "fast", "delayed")):
     if not hosts.AVAILABLE:
         print(f"The rows for two hosts are left out: making them {hosts.NEEDS}.")
         return
-    if "fast" in parts:
-        two_hosts(folder, "fast", {})
-    if "delayed" in parts:
-        two_hosts(folder, "delayed", {1: hosts.Link(delay_ms=DELAY_MS)})
+    links = {"fast": {}, "delayed": {1: hosts.Link(delay_ms=DELAY_MS)}}
+    print("", *[two_hosts(folder, name, links[name]) for name in links if name in parts], sep="\n")
 
 
 if __name__ == "__main__":
