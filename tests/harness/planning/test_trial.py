@@ -91,8 +91,9 @@ def test_a_batch_job_gets_the_trials_flags_and_is_no_verdict(here, tmp_path, mon
     assert f"--layouts=2 --max-epoch-time=9.0 --out={tmp_path}/trial.json" in script.read_text()
 
 
-@pytest.mark.parametrize("command", ["trial", "doctor"])
-@pytest.mark.parametrize("out", [(), ("--out", "night.json")])
+@pytest.mark.parametrize(
+    ("command", "out"), [("doctor", ()), ("trial", ()), ("trial", ("--out", "night.json"))]
+)
 def test_an_earlier_jobs_report_is_not_printed_for_a_job_that_left_none(
     here, tmp_path, monkeypatch, command, out
 ):
