@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fractalbench import rules
 from fractalbench.harness.compliance.rulebook import is_released
-from fractalbench.harness.config.division import fixed_settings
+from fractalbench.harness.config.division import convergence_settings
 from fractalbench.harness.results.folder import LOG_NAME
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.results.run import Run, read_run
@@ -42,7 +42,7 @@ def _problem_of(run: Run) -> str:
     if not run.succeeded or run.timeline.findings or not {"seed", "global_batch_size"} <= values.keys():
         raise InputError(f"{run.path} is not a whole run that reached the target. Finish or mend it.")
     for problem in rules.problems().values():
-        if all(values.get(key) == fixed for key, fixed in fixed_settings(problem, "closed").items()):
+        if all(values.get(key) == fixed for key, fixed in convergence_settings(problem).items()):
             return problem.name
     raise InputError(f"{run.path} does not have the closed division's settings of any problem. Leave it out.")
 

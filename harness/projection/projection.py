@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fractalbench import rules
-from fractalbench.harness.config.division import fixed_settings
+from fractalbench.harness.config.division import convergence_settings
 from fractalbench.harness.config.faults import Fault, refusal
 from fractalbench.harness.config.system import System
 from fractalbench.harness.planning import remedies
@@ -177,9 +177,7 @@ def _twice_as_good(rates: MachineRates) -> dict[str, MachineRates]:
 def _epochs(system: System, request: ProjectionRequest) -> ExpectedEpochs | None:
     if request.epochs:
         return ExpectedEpochs(request.epochs, "--epochs")
-    closed = fixed_settings(system.problem, "closed")
-    # Sparse input holds the same samples.
-    del closed["input"]
+    closed = convergence_settings(system.problem)
     trains_as_closed = all(getattr(system.settings, key) == value for key, value in closed.items())
     if trains_as_closed and (point := point_for(system.problem.name, system.global_batch)):
         return ExpectedEpochs(point.mean, "the reference's convergence point")

@@ -23,6 +23,14 @@ def test_ten_seeds_give_a_point_and_five_repeated_do_not(here, result, more):
     assert "has 5 different seeds" in here("calibrate", result, result, status=2)
 
 
+def test_runs_on_sparse_input_count_like_those_on_dense(here, result, more):
+    dense = here("calibrate", result, more)
+    for run in range(5):
+        with Edit(more, run) as log:
+            log["input"] = "sparse"
+    assert here("calibrate", result, more) == dense
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [("starting_learning_rate", 0.01), ("reference_digest", "0" * 64), ("eval_accuracy", 0.5)],
