@@ -7,7 +7,7 @@ from typing import Any
 
 from fractalbench.harness.report import throughput_boards
 from fractalbench.harness.report.compared import Compared, Difference, differences, holds_logs
-from fractalbench.harness.report.tables import FOM_COLUMN, TextTable, with_margin
+from fractalbench.harness.report.tables import FOM_COLUMN, TextTable, marked_if_cold, with_margin
 from fractalbench.harness.scoring.comparison import Comparison, epochs_to_target
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_change
@@ -23,7 +23,7 @@ def figure_cells(summary: Summary, equal: EqualEpochs | None) -> dict[str, str]:
     score = summary.scored
     epochs = epochs_to_target(summary)
     cells = {
-        "epoch (s)": with_margin(score.epoch_time) + ("" if summary.has_later_epochs else ", cold"),
+        "epoch (s)": marked_if_cold(with_margin(score.epoch_time), not summary.has_later_epochs),
         "epochs": f"{epochs.value:.2f} ±{epochs.high - epochs.value:.2f}",
     }
     if equal:

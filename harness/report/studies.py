@@ -18,8 +18,12 @@ class StudyPoint:
     fom_efficiency: float
     """FOM per rank, as a fraction of the smallest point's."""
     epoch_time_s: float
+    epoch_time_is_cold: bool
+    """Whether it is that of the first epoch, since no run had a second."""
     epoch_efficiency: float
     """Likewise epochs per second and rank, in which luck plays no part."""
+    epoch_efficiency_is_cold: bool
+    """Whether it compares first epochs, since this point or the smallest had no others."""
     step_time_s: float | None
     step_time_range: list[float] | None
     """Of the fastest and the slowest run."""
@@ -44,6 +48,11 @@ def _point(summary: Summary, smallest: Summary) -> StudyPoint:
     step_efficiency = None
     if summary.voxels_per_s and smallest.voxels_per_s:
         step_efficiency = summary.voxels_per_s / smallest.voxels_per_s / growth
+    both_are_warm = summary.has_later_epochs and smallest.has_later_epochs
+    if both_are_warm:
+        epoch_speedup = smallest.scored.epoch_time.value / score.epoch_time.value
+    else:
+        epoch_speedup = smallest.scored.first_epoch_time_s / score.first_epoch_time_s
     return StudyPoint(
         ranks=summary.layout.ranks,
         shards=list(summary.layout.shards),
@@ -53,7 +62,9 @@ def _point(summary: Summary, smallest: Summary) -> StudyPoint:
         fom_interval=score.fom.interval,
         fom_efficiency=score.fom.value / smallest.scored.fom.value / growth,
         epoch_time_s=score.epoch_time.value,
-        epoch_efficiency=smallest.scored.epoch_time.value / score.epoch_time.value / growth,
+        epoch_time_is_cold=not summary.has_later_epochs,
+        epoch_efficiency=epoch_speedup / growth,
+        epoch_efficiency_is_cold=not both_are_warm,
         step_time_s=summary.step_time_s,
         step_time_range=[min(step_times), max(step_times)] if step_times else None,
         step_efficiency=step_efficiency,

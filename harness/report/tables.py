@@ -45,6 +45,11 @@ def _seconds(seconds: float | None) -> str:
     return f"{seconds:.3f}" if seconds else ""
 
 
+def marked_if_cold(text: str, is_cold: bool) -> str:
+    """A figure that rests on first epochs, which are often slower than the others."""
+    return f"{text}, cold" if is_cold else text
+
+
 def margin(estimate: Estimate) -> str:
     """The wider side of its interval, such as ±1.2%. A lopsided interval is spelt out."""
     if not math.isfinite(estimate.high) or estimate.low == 0:
@@ -84,7 +89,7 @@ def _board_row(board: Board, entry: Entry) -> dict[str, str]:
         "date": f"{summary.date:%Y-%m-%d}",
         FOM_COLUMN: figure(score.fom.value),
         equal_epochs_column(board): equal,
-        "epoch (s)": _seconds(score.epoch_time.value) + ("" if summary.has_later_epochs else ", cold"),
+        "epoch (s)": marked_if_cold(_seconds(score.epoch_time.value), not summary.has_later_epochs),
         "epochs": f"{score.epochs:.2f}",
         "energy": metric(score.energy_j, "J") if score.energy_j else "",
         "within noise of": spans(entry.within_noise_of),
@@ -118,8 +123,10 @@ def study_table(study: Study) -> TextTable:
                 "efficiency": f"{point.fom_efficiency:.0%}",
                 "step (ms)": _milliseconds(point.step_time_s),
                 "step efficiency": f"{point.step_efficiency:.0%}" if point.step_efficiency else "",
-                "epoch (s)": _seconds(point.epoch_time_s),
-                "epoch efficiency": f"{point.epoch_efficiency:.0%}",
+                "epoch (s)": marked_if_cold(_seconds(point.epoch_time_s), point.epoch_time_is_cold),
+                "epoch efficiency": marked_if_cold(
+                    f"{point.epoch_efficiency:.0%}", point.epoch_efficiency_is_cold
+                ),
                 "epochs": f"{point.epochs:.2f}",
                 "shards": "x".join(map(str, point.shards)),
                 "batch": str(point.global_batch_size),

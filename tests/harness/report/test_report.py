@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
-from fractalbench.harness.report import figures, pages, pictures, plots, tables, trend_plots
+from fractalbench.harness.report import exports, figures, pages, pictures, plots, tables, trend_plots
 from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.publish import write_report
@@ -276,6 +276,27 @@ def test_in_a_weak_study_the_ideal_step_time_is_flat(tmp_path):
 
     written = write_report(replace(leaderboard, boards=[]), tmp_path)
     assert [path.read_bytes()[:4] for path in written if "scaling" in path.name] == [b"\x89PNG"] * 2
+
+
+@pytest.mark.parametrize(
+    ("epochs", "times", "efficiencies"),
+    [
+        ((3, 3, 1), ["8.000", "4.000", "8.000, cold"], ["100%", "100%", "44%, cold"]),
+        ((1, 3, 1), ["14.000, cold", "4.000", "8.000, cold"], ["100%, cold", "70%, cold", "44%, cold"]),
+    ],
+)
+def test_a_study_compares_a_cold_epoch_only_with_a_cold_one(epochs, times, efficiencies):
+    summaries = []
+    for ranks, count in zip((1, 2, 4), epochs, strict=True):
+        study = {"name": "a", "scaling": "strong"}
+        summary = timings.summary([count] * 5, epoch_s=8 / ranks, cold_s=6, study=study)
+        summaries.append(replace(summary, layout=replace(summary.layout, ranks=ranks)))
+    leaderboard = leaderboard_of(*summaries)
+    table = tables.study_table(leaderboard.studies[0])
+    columns = dict(zip(table.header, map(list, zip(*table.rows, strict=True)), strict=True))
+    assert (columns["epoch (s)"], columns["epoch efficiency"]) == (times, efficiencies)
+    points = json.loads(exports.as_json(leaderboard))["studies"][0]["points"]
+    assert [point["epoch_efficiency_is_cold"] for point in points] == ["cold" in one for one in efficiencies]
 
 
 def test_each_figure_shows_its_own_column():
