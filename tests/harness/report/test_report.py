@@ -19,6 +19,7 @@ from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.reference.datagen import sparse, volumes
 from support import timings, workload
 from support.forgery import Edit, variant
+from support.instances import throughput_result
 from support.product import HARNESS, result_in, run, start, summary_of
 
 ODD = '=1+1;@A <script>alert(1)<b> & "x"'
@@ -78,6 +79,47 @@ def test_the_files_are_written_though_nobody_reads_the_table(result, tmp_path):
     with start(HARNESS, "report", result, cwd=tmp_path) as child:
         child.stdout.close()
     assert rows(tmp_path)[0]["system"] == "box"
+
+
+def files_below(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_second_report_removes_what_the_first_wrote_and_nothing_else(here, result, tmp_path):
+    variant(result, tmp_path / "tree", system="gone")
+    throughput_result(tmp_path / "tree", 5)
+    in_a_study = timings.verdict(timings.summary([4] * 5, study={"name": "a", "scaling": "strong"}))
+    leaderboard = Leaderboard.of(check_paths([tmp_path / "tree"]))
+    out = tmp_path / "report"
+    write_report(replace(leaderboard, studies=Leaderboard.of([in_a_study]).studies), out)
+    boards = {"leaderboard.html", "leaderboard.csv", "leaderboard.json"}
+    suffixes = sorted(name.rpartition(".")[2] for name in files_below(out) - boards)
+    assert suffixes == ["csv", "html", "html", "png", "png"]
+
+    own = {"pages/notes.html", "scaling-mine-fom.png"}
+    for name in own:
+        (out / name).write_text("mine")
+    here("report", result)
+    assert files_below(out) == boards | own | {"pages/local-box-tiny.html"}
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "not JSON",
+        "[]",
+        '{"boards": [{"entries": [{"place": 1}]}], "studies": []}',
+        '{"boards": [{"entries": [{"page": "pages/../../a.html"}]}], "throughput_boards": [], "studies": []}',
+    ],
+)
+def test_an_odd_index_of_an_earlier_report_removes_nothing(tmp_path, index):
+    (tmp_path / "report/pages").mkdir(parents=True)
+    (tmp_path / "report/leaderboard.json").write_text(index)
+    own = {"a.html", "report/throughput.csv"}
+    for name in own:
+        (tmp_path / name).write_text("mine")
+    write_report(leaderboard_of(), tmp_path / "report")
+    assert own < files_below(tmp_path)
 
 
 def leaderboard_of(*summaries, **options):
