@@ -7,7 +7,7 @@ from fractalbench.harness.audit.audit import audit
 from fractalbench.harness.audit.auditor import NotAuditedError
 from fractalbench.harness.commands import flags
 from fractalbench.harness.planning.runnable import read_systems
-from fractalbench.harness.results.audit_record import require_outside
+from fractalbench.harness.results.audit_record import AuditRecord, require_outside
 from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime.errors import InputError
 
@@ -26,11 +26,24 @@ def add_arguments(command: ArgumentParser) -> None:
     )
 
 
+def _may_be_replaced(path: Path) -> bool:
+    """An earlier verdict may, and so may the empty file that mktemp makes."""
+    if path.is_file() and not path.stat().st_size:
+        return True
+    try:
+        AuditRecord.read(path)
+    except InputError:
+        return False
+    return True
+
+
 def _prepare(out: Path, result: Path) -> None:
     """Before the work, which may take hours."""
     require_outside(out, result)
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name a file for the verdict.")
+    if out.exists() and not _may_be_replaced(out):
+        raise InputError(f"{out} exists and is no audit's verdict, so it is not replaced. Name another file.")
     out.parent.mkdir(parents=True, exist_ok=True)
 
 

@@ -134,6 +134,18 @@ def test_a_verdict_counts_only_in_the_reviewers_hands_and_for_the_logs_that_were
     assert "whose logs have changed since" in warning
 
 
+def test_a_verdict_replaces_only_an_empty_file_or_an_earlier_verdict(audit, result, tmp_path, monkeypatch):
+    keep_one_run(monkeypatch, 0)
+    shutil.copy(result / "summary.json", tmp_path)
+    for name in ("system.yml", "summary.json"):
+        before = (tmp_path / name).read_bytes()
+        assert "is no audit's verdict" in audit(result, "--out", name, status=2)
+        assert (tmp_path / name).read_bytes() == before
+    (tmp_path / "verdict").touch()
+    for _ in range(2):
+        assert "Wrote verdict" in audit(result, "--out", "verdict", status=0)
+
+
 def test_a_rerun_of_no_run_is_refused(audit, result):
     assert "Give one of 0-4" in audit(result, "--rerun", 5, status=2)
 
