@@ -184,9 +184,9 @@ def test_the_published_leaderboard_is_fit_for_a_slide(here, tmp_path):
     assert 1e6 / 36.5 < float(row["equal_epochs_fom"]) < 1e6 / 36.1
 
 
-def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
+def good_audit(result):
     verdict = check_result(result)
-    record = AuditRecord(
+    return AuditRecord(
         result=str(result),
         campaign=verdict.campaign,
         result_digest=verdict.digest,
@@ -198,8 +198,11 @@ def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
         reference_digest="0" * 64,
         faults={},
     )
+
+
+def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
     for folder in (result, tmp_path):
-        record.write(folder / "audit.json")
+        good_audit(result).write(folder / "audit.json")
     assert "audit" not in here("report", "results")
     assert "inside the submission" in here("report", "results", "--audits", result / "audit.json", status=2)
 
@@ -207,6 +210,14 @@ def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
     assert rows(tmp_path)[0]["audit"] == "audited, with a rerun"
     for name in ("leaderboard.html", "pages/local-box-tiny.html"):
         assert "audited, with a rerun" in Page(tmp_path / "report" / name).text.lower()
+
+
+def test_a_fault_that_was_mended_since_the_audit_does_not_turn_it_red(here, result, tmp_path):
+    record = replace(good_audit(result), passed=False, faults={"SUB-4": "summary.json: it cannot be read"})
+    record.write(tmp_path / "audit.json")
+    here("report", "results", "--audits", "audit.json")
+    assert 'class="audit">audited' in (tmp_path / "report/leaderboard.html").read_text()
+    assert 'class="verdict passed">Audited' in (tmp_path / "report/pages/local-box-tiny.html").read_text()
 
 
 def test_a_notebooks_backend_does_not_break_the_pictures(tmp_path):
