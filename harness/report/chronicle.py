@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fractalbench.harness.report.compared import Compared, holds_logs
+from fractalbench.harness.report.compared import Compared
 from fractalbench.harness.report.figures import save
 from fractalbench.harness.report.history import History, find_histories
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.tables import TextTable
 from fractalbench.harness.report.throughput import optional_figure
+from fractalbench.harness.results.tree import holds_logs
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.hostlist import hostlist

@@ -18,10 +18,6 @@ NOT_STATED = "not stated"
 _DIGEST = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
 
 
-def holds_logs(folder: Path) -> bool:
-    return any(folder.glob("*result_[0-9]*"))
-
-
 def _text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()

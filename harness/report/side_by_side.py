@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fractalbench.harness.report import throughput_boards
-from fractalbench.harness.report.compared import Compared, Difference, differences, holds_logs
+from fractalbench.harness.report.compared import Compared, Difference, differences
 from fractalbench.harness.report.tables import FOM_COLUMN, TextTable, marked_if_cold, with_margin
+from fractalbench.harness.results.tree import holds_logs
 from fractalbench.harness.scoring.comparison import Comparison, epochs_to_target
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, Workload, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_change

@@ -25,6 +25,14 @@ def result_logs(names: Iterable[str]) -> list[str]:
     return [name for name in names if _RESULT_LOG.fullmatch(name)]
 
 
+def holds_logs(folder: Path) -> bool:
+    """False also of a file, and of a folder that cannot be read."""
+    try:
+        return bool(result_logs(names_in(folder)))
+    except OSError:
+        return False
+
+
 def other_logs(names: Iterable[str]) -> list[str]:
     """Such as the output files of batch jobs."""
     return [name for name in names if name.endswith((".txt", ".log", ".out"))]

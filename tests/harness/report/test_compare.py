@@ -44,6 +44,13 @@ def test_results_that_cannot_be_compared_are_refused_by_name(here, result, tmp_p
     assert "SCORE-1" in here("compare", result, broken, status=2)
 
 
+@pytest.mark.parametrize("name", ["result_2026.tar.gz", "._result_0.txt", "result_0.txt.bak"])
+def test_a_file_that_is_named_like_a_log_makes_no_result_of_its_folder(here, result, name):
+    (result.parent / name).touch()
+    assert len(json.loads(here("compare", result.parent, "--format", "json"))["histories"]) == 1
+    assert "holds no logs" in here("compare", result, result.parent, status=2)
+
+
 def test_a_systems_campaigns_are_shown_by_date_with_those_set_aside(here, result, tmp_path):
     submitter = result.parents[2]
     (submitter / "earlier/box").mkdir(parents=True)
