@@ -134,7 +134,7 @@ class ThroughputSideBySide:
 
     def say(self) -> None:
         labels = _say_labels([Path(path) for path, _ in self.members])
-        _, rows = throughput_boards.comparison(self.members)
+        rows = throughput_boards.comparison_rows([summary for _, summary in self.members])
         TextTable(["", *labels], rows).say()
         _say_differences(self.differences, labels)
 

@@ -9,11 +9,9 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.report.throughput import optional_figure
-from fractalbench.harness.scoring.equal_epochs import Workload
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.hostlist import hostlist
 from fractalbench.harness.terminal.text import one_line
-from fractalbench.reference.runtime.errors import InputError
 
 FORMAT_VERSION = 1
 
@@ -120,13 +118,8 @@ def _against_first(values: Sequence[float | None]) -> list[str]:
     return [optional_figure(value) + change for value, change in zip(values, ["", *changes], strict=True)]
 
 
-def comparison(members: Sequence[Member]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, with a column for each result. Changes are from the first."""
-    first_path, first = members[0]
-    for path, summary in members:
-        if reason := Workload.of(summary).mismatch(Workload.of(first)):
-            raise InputError(f"{path} against {first_path}: {reason}. Name results that agree.")
-    summaries = [summary for _, summary in members]
+def comparison_rows(summaries: Sequence[ThroughputSummary]) -> list[list[str]]:
+    """With a column for each result, which are comparable. Changes are from the first."""
     figures = {
         "epochs an hour": [summary.epochs_per_hour for summary in summaries],
         "epoch time (s)": [summary.epoch_time_s for summary in summaries],
@@ -142,4 +135,4 @@ def comparison(members: Sequence[Member]) -> tuple[list[str], list[list[str]]]:
     }
     rows = [[name, *_against_first(values)] for name, values in figures.items()]
     rows += [[name, *(one_line(cell(summary)) for summary in summaries)] for name, cell in texts.items()]
-    return ["", *(one_line(path) for path, _ in members)], rows
+    return rows
