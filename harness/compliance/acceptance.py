@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fractalbench import rules
-from fractalbench.harness.compliance import gates
+from fractalbench.harness.compliance import gates, throughput_gates
 from fractalbench.harness.compliance.checker import Verdict, check_result
 from fractalbench.harness.compliance.gates import Gate
 from fractalbench.harness.config.system import System
@@ -119,11 +119,11 @@ class Acceptance:
         if isinstance(self.baseline, ThroughputSummary):
             if not summary.epochs_per_hour or not self.baseline.epochs_per_hour:
                 return _refused(verdict, "this result or its baseline has no epochs an hour to compare")
-            applied.append(gates.near_throughput_baseline(summary, self.baseline, self.tolerance))
+            applied.append(throughput_gates.near_baseline(summary, self.baseline, self.tolerance))
         if self.max_epoch_time:
             if not summary.slowest_first:
                 return _refused(verdict, "no instance left an epoch time to accept")
-            applied.append(gates.maximum_instance_epoch_time(summary, self.max_epoch_time))
+            applied.append(throughput_gates.maximum_epoch_time(summary, self.max_epoch_time))
         return Judgement(verdict, tuple(applied))
 
     def _remarks(self, summary: Summary, comparison: Comparison | None) -> Iterator[str]:

@@ -3,28 +3,27 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fractalbench.harness.compliance import throughput_gates
 from fractalbench.harness.scoring import convergence
 from fractalbench.harness.scoring.comparison import Comparison
 from fractalbench.harness.scoring.equal_epochs import EqualEpochs, at_epochs
 from fractalbench.harness.scoring.estimate import Estimate, describe_change, describe_interval
 from fractalbench.harness.scoring.summary import Summary
-from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.text import change, figure
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gate:
     flag: str
     """Without its dashes."""
     value: float
-    interval: list[float | None] | None
+    interval: list[float | None] | None = None
+    """None for a single measurement."""
     limit: float
     reference: float
     """What the difference is counted from: the baseline's figure, or else the limit."""
-    epochs: float | None
+    epochs: float | None = None
     """If the FOM was judged at equal epochs."""
-    within_noise: bool
+    within_noise: bool = False
     """Whether measuring again could well give the other verdict."""
     figures: str
     shortfall: str | None
@@ -138,48 +137,10 @@ def maximum_epoch_time(summary: Summary, ceiling: float) -> Gate:
         interval=time.interval,
         limit=ceiling,
         reference=ceiling,
-        epochs=None,
         within_noise=time.covers(ceiling),
         figures=(
             f"{takes} ({describe_interval(time)}), {change(time.value / ceiling)} on the maximum of "
             f"{ceiling:g} s"
         ),
         shortfall=f"{takes}, and {ceiling:g} s is allowed" if time.value > ceiling else None,
-    )
-
-
-def near_throughput_baseline(
-    summary: ThroughputSummary, baseline: ThroughputSummary, tolerance: float
-) -> Gate:
-    """Both have epochs an hour. One measurement of each gives no interval."""
-    theirs = baseline.epochs_per_hour or 0
-    return Gate(
-        flag="baseline",
-        value=summary.epochs_per_hour or 0,
-        interval=None,
-        limit=theirs * (1 - tolerance / 100),
-        reference=theirs,
-        epochs=None,
-        within_noise=False,
-        figures="; ".join([*throughput_gates.remarks(summary, baseline), f"-{tolerance:g}% is allowed"]),
-        shortfall=". ".join(throughput_gates.shortfalls(summary, baseline, tolerance, None)) or None,
-    )
-
-
-def maximum_instance_epoch_time(summary: ThroughputSummary, ceiling: float) -> Gate:
-    """At least one instance has an epoch time."""
-    slowest_s = summary.slowest_first[0].epoch_time_s or 0
-    return Gate(
-        flag="max-epoch-time",
-        value=slowest_s,
-        interval=None,
-        limit=ceiling,
-        reference=ceiling,
-        epochs=None,
-        within_noise=False,
-        figures=(
-            f"an epoch of the slowest instance takes {figure(slowest_s)} s, {change(slowest_s / ceiling)} on "
-            f"the maximum of {ceiling:g} s"
-        ),
-        shortfall=". ".join(throughput_gates.shortfalls(summary, None, 0, ceiling)) or None,
     )

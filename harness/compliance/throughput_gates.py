@@ -2,18 +2,12 @@
 
 from collections.abc import Iterator
 
+from fractalbench.harness.compliance.gates import Gate
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.hostlist import hostlist
-from fractalbench.harness.terminal.text import counted, figure
+from fractalbench.harness.terminal.text import change, counted, figure
 
 _MOST_NAMED = 10
-
-
-def _change(summary: ThroughputSummary, baseline: ThroughputSummary) -> float:
-    """The two are comparable, and both have epochs an hour."""
-    assert summary.epochs_per_hour
-    assert baseline.epochs_per_hour
-    return summary.epochs_per_hour / baseline.epochs_per_hour - 1
 
 
 def _over_the_limit(summary: ThroughputSummary, limit_s: float) -> Iterator[str]:
@@ -29,25 +23,24 @@ def _over_the_limit(summary: ThroughputSummary, limit_s: float) -> Iterator[str]
         )
 
 
-def shortfalls(
-    summary: ThroughputSummary,
-    baseline: ThroughputSummary | None,
-    tolerance: float,
-    max_epoch_time: float | None,
-) -> Iterator[str]:
-    """`tolerance` is in per cent of the baseline's epochs an hour. The epoch time binds every instance."""
-    if max_epoch_time is not None:
-        yield from _over_the_limit(summary, max_epoch_time)
-    if baseline and (change := _change(summary, baseline)) < -tolerance / 100:
-        yield f"the epochs an hour are {-change:.1%} below the baseline's, and {tolerance:g}% is allowed"
-
-
-def remarks(summary: ThroughputSummary, baseline: ThroughputSummary) -> Iterator[str]:
-    """The difference from the baseline, whether it passes or not, and what else a reader must know."""
-    yield (
-        f"{figure(summary.epochs_per_hour or 0)} epochs an hour against the baseline's "
-        f"{figure(baseline.epochs_per_hour or 0)}: {_change(summary, baseline):+.1%}"
+def maximum_epoch_time(summary: ThroughputSummary, ceiling: float) -> Gate:
+    """It binds every instance. At least one has an epoch time."""
+    slowest_s = summary.slowest_first[0].epoch_time_s or 0
+    return Gate(
+        flag="max-epoch-time",
+        value=slowest_s,
+        limit=ceiling,
+        reference=ceiling,
+        figures=(
+            f"an epoch of the slowest instance takes {figure(slowest_s)} s, {change(slowest_s / ceiling)} on "
+            f"the maximum of {ceiling:g} s"
+        ),
+        shortfall=". ".join(_over_the_limit(summary, ceiling)) or None,
     )
+
+
+def _remarks(summary: ThroughputSummary, baseline: ThroughputSummary) -> Iterator[str]:
+    """What a reader must know besides the difference, whether it passes or not."""
     if lost := sum(run.status != "success" for run in summary.runs):
         yield f"{counted(lost, 'instance')} died or failed"
     if (summary.ranks, summary.instances) != (baseline.ranks, baseline.instances):
@@ -61,3 +54,26 @@ def remarks(summary: ThroughputSummary, baseline: ThroughputSummary) -> Iterator
         )
     if summary.precision != baseline.precision:
         yield f"the precision is {summary.precision} and the baseline's {baseline.precision}"
+
+
+def near_baseline(summary: ThroughputSummary, baseline: ThroughputSummary, tolerance: float) -> Gate:
+    """The two are comparable, and both have epochs an hour. `tolerance` is in per cent of the baseline's."""
+    ours = summary.epochs_per_hour
+    theirs = baseline.epochs_per_hour
+    assert ours
+    assert theirs
+    difference = ours / theirs - 1
+    shortfall = None
+    if difference < -tolerance / 100:
+        shortfall = (
+            f"the epochs an hour are {-difference:.1%} below the baseline's, and {tolerance:g}% is allowed"
+        )
+    speeds = f"{figure(ours)} epochs an hour against the baseline's {figure(theirs)}: {difference:+.1%}"
+    return Gate(
+        flag="baseline",
+        value=ours,
+        limit=theirs * (1 - tolerance / 100),
+        reference=theirs,
+        figures="; ".join([speeds, *_remarks(summary, baseline), f"-{tolerance:g}% is allowed"]),
+        shortfall=shortfall,
+    )
