@@ -9,7 +9,7 @@ from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.folder import LOG_NAME
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.throughput import Course, WholeMachine
-from fractalbench.harness.scoring.throughput import LEAST_COUNTED, InstanceConvergence
+from fractalbench.harness.scoring.throughput import LEAST_COUNTED, instance_convergence
 from fractalbench.harness.terminal.text import counted, quoted, spans
 
 # An instance that started much earlier could fill the caches for the others, and then be left out.
@@ -124,7 +124,7 @@ def lost_instances_are_noted(runs: Sequence[Run], folder: Path) -> Iterator[Find
 
 
 def convergence_is_not_too_fast(runs: Sequence[Run], folder: Path) -> Iterator[Finding]:
-    found = InstanceConvergence.of(_succeeded(runs))
+    found = instance_convergence(_succeeded(runs))
     if found.verdict == "too fast":
         message = f"the instances took {found.epochs:.2f} epochs, and under {found.limit:.2f} is too fast"
         yield Finding("SCORE-6", folder, 0, message)

@@ -69,3 +69,23 @@ def interpolate(points: Mapping[int, ConvergencePoint], batch: int) -> Convergen
 def point_for(problem: str, batch: int) -> ConvergencePoint | None:
     measured = rules.table("convergence").get(problem, {})
     return interpolate({size: ConvergencePoint.of(epochs) for size, epochs in measured.items()}, batch)
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """What a convergence point makes of a result's epochs."""
+
+    epochs: float | None
+    verdict: str = "not compared"
+    limit: float | None = None
+    factor: float = 1.0
+    """By which a submitter's own code has its time multiplied."""
+
+    @classmethod
+    def of(cls, epochs: float, point: ConvergencePoint | None, is_reference: bool) -> Self:
+        if point is None:
+            return cls(epochs)
+        if epochs < point.limit:
+            return cls(epochs, "too fast", point.limit)
+        factor = 1.0 if is_reference else max(1.0, point.mean / epochs)
+        return cls(epochs, "passed", point.limit, factor)

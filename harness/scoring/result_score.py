@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fractalbench.harness.scoring import score
-from fractalbench.harness.scoring.convergence import ConvergencePoint
+from fractalbench.harness.scoring.convergence import Convergence, ConvergencePoint
 from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.harness.scoring.run_summary import RunSummary
 
@@ -28,12 +28,6 @@ def _epoch_time(runs: Sequence[RunSummary]) -> Estimate:
         timed = [run for run in runs if run.epoch_time_s or not run.succeeded]
         return Estimate.of_runs([run.or_slowest(run.epoch_time_s) for run in timed])
     return Estimate.of_runs([run.or_slowest(run.first_epoch_time_s) for run in runs])
-
-
-def _convergence(epochs: float, point: ConvergencePoint | None) -> str:
-    if point is None:
-        return "not compared"
-    return "too fast" if epochs < point.limit else "passed"
 
 
 @dataclass(frozen=True)
@@ -60,16 +54,14 @@ class Score:
         if measured is None or epochs is None:
             return None
 
-        convergence = _convergence(epochs, point)
-        factor = 1.0
-        if point and convergence == "passed" and not is_reference:
-            factor = max(1.0, point.mean / epochs)
+        convergence = Convergence.of(epochs, point, is_reference)
+        factor = convergence.factor
         time = Estimate.around(measured * factor, score.half_width(times) * factor)
         finished = [run.time_to_train_s for run in runs if run.succeeded]
         energies = [runs[number].energy_j for number in score.fastest_first(times)[1:-1]]
         first_epoch = Estimate.of_runs([run.or_slowest(run.first_epoch_time_s) for run in runs])
         return cls(
-            convergence=convergence,
+            convergence=convergence.verdict,
             epochs=epochs,
             measured_time_s=measured,
             time_to_train_s=time.value,

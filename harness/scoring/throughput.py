@@ -12,6 +12,7 @@ from fractalbench.harness.results import throughput
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.throughput import Course, InstanceStatus, WholeMachine
 from fractalbench.harness.scoring import convergence, outliers, score
+from fractalbench.harness.scoring.convergence import Convergence
 from fractalbench.harness.terminal.text import counted, figure
 
 FORMAT_VERSION = 1
@@ -156,31 +157,17 @@ class FullLoad:
         return (min(self.end_ms, course.trained_ms) - self.begin_ms) / 1000 / epochs
 
 
-@dataclass(frozen=True)
-class InstanceConvergence:
+def instance_convergence(succeeded: Sequence[Run], compare: bool = True) -> Convergence:
     """Of all instances that reached the target. Those that count are the lucky ones, and would mislead."""
-
-    epochs: float | None
-    """Their mean without the highest and the lowest."""
-    verdict: str = "not compared"
-    limit: float | None = None
-    factor: float = 1.0
-    """By which a submitter's own code has its time multiplied."""
-
-    @classmethod
-    def of(cls, succeeded: Sequence[Run], compare: bool = True) -> Self:
-        counts = [run.epochs for run in succeeded]
-        if len(counts) < LEAST_COUNTED:
-            return cls(statistics.fmean(counts) if counts else None)
-        epochs = score.trimmed_mean(counts)
-        stated = succeeded[0].stated
-        point = convergence.point_for(stated.problem, stated.global_batch_size)
-        if not (compare and point and epochs and stated.is_closed):
-            return cls(epochs)
-        if epochs < point.limit:
-            return cls(epochs, "too fast", point.limit)
-        factor = 1.0 if stated.is_reference else max(1.0, point.mean / epochs)
-        return cls(epochs, "passed", point.limit, factor)
+    counts = [run.epochs for run in succeeded]
+    if len(counts) < LEAST_COUNTED:
+        return Convergence(statistics.fmean(counts) if counts else None)
+    epochs = score.trimmed_mean(counts)
+    stated = succeeded[0].stated
+    if not (compare and epochs and stated.is_closed):
+        return Convergence(epochs)
+    point = convergence.point_for(stated.problem, stated.global_batch_size)
+    return Convergence.of(epochs, point, stated.is_reference)
 
 
 def _summarise_instance(
@@ -227,7 +214,7 @@ def summarise_throughput(
     succeeded = {number: courses[number] for number, run in ended.items() if run.succeeded}
     best = best_set(succeeded)
     counting = best.instances if best else frozenset()
-    converged = InstanceConvergence.of([ended[number] for number in succeeded], compare_convergence)
+    converged = instance_convergence([ended[number] for number in succeeded], compare_convergence)
     seconds = best.seconds * converged.factor if best else None
 
     load = FullLoad.of(list(courses.values()), list(succeeded.values()))
