@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from fractalbench import rules
 from fractalbench.harness.compliance.checker import Verdict
+from fractalbench.harness.report.contest import Contest
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.studies import Study, find_studies
 from fractalbench.harness.report.submitted import description_of
@@ -37,31 +37,6 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Results of one contest are ranked against each other."""
-
-    problem: str
-    division: str
-    apart: bool
-    """Vendors' own code in the closed division, which no convergence point could vouch for."""
-    global_batch_size: int | None
-    """Only where the ranking is by the FOM at equal epochs, which holds within one global batch."""
-
-    @classmethod
-    def of(cls, summary: Summary, at_equal_epochs: bool) -> Self:
-        is_closed = summary.division == "closed"
-        is_own_code = summary.implementation != "reference"
-        apart = is_closed and is_own_code and summary.scored.convergence == "not compared"
-        batch = summary.layout.global_batch_size if at_equal_epochs and is_closed else None
-        return cls(summary.problem, summary.division, apart, batch)
-
-    def order(self) -> tuple[int, str, bool, int]:
-        """The largest problem comes first."""
-        size = list(rules.problems()).index(self.problem)
-        return -size, self.division, self.apart, self.global_batch_size or 0
-
-
-@dataclass(frozen=True)
 class Board(Contest):
     entries: list[Entry]
 
@@ -88,7 +63,7 @@ class Board(Contest):
         title = f"{self.problem}, {self.division} division"
         if self.at_equal_epochs and self.shared_epochs:
             title += f", global batch {self.global_batch_size}, by the FOM {at_epochs(self.shared_epochs)}"
-        return f"{title}: own code, convergence not compared" if self.apart else title
+        return title + self.title_suffix
 
 
 @dataclass(frozen=True)

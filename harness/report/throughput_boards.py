@@ -4,10 +4,10 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from fractalbench import rules
+from fractalbench.harness.report.contest import Contest
 from fractalbench.harness.report.throughput import optional_figure
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 from fractalbench.harness.terminal.hostlist import hostlist
@@ -45,11 +45,7 @@ def _without_instances(summary: ThroughputSummary) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class ThroughputBoard:
-    problem: str
-    division: str
-    apart: bool
-    """Vendors' own code in the closed division, which no convergence point could vouch for."""
+class ThroughputBoard(Contest):
     members: list[Member]
     """The most models an hour first."""
 
@@ -57,8 +53,7 @@ class ThroughputBoard:
 
     @property
     def title(self) -> str:
-        apart = ": own code, convergence not compared" if self.apart else ""
-        return f"{self.problem} throughput, {self.division} division{apart}"
+        return f"{self.problem} throughput, {self.division} division{self.title_suffix}"
 
     @property
     def paths(self) -> list[str]:
@@ -81,13 +76,11 @@ class ThroughputBoard:
 
 def boards(members: Iterable[Member]) -> list[ThroughputBoard]:
     """`members` have passed the check."""
-    groups: dict[tuple[str, str, bool], list[Member]] = defaultdict(list)
+    groups: dict[Contest, list[Member]] = defaultdict(list)
     for path, summary in sorted(members, key=lambda member: (-(member[1].models_per_hour or 0), member[0])):
-        is_own_code = summary.implementation != "reference" and summary.division == "closed"
-        apart = is_own_code and summary.convergence == "not compared"
-        groups[summary.problem, summary.division, apart].append((path, summary))
-    order = sorted(groups, key=lambda key: (-list(rules.problems()).index(key[0]), key))
-    return [ThroughputBoard(*key, groups[key]) for key in order]
+        groups[Contest.of(summary)].append((path, summary))
+    contests = sorted(groups, key=Contest.order)
+    return [ThroughputBoard(**asdict(contest), members=groups[contest]) for contest in contests]
 
 
 def as_csv(ranked: Iterable[ThroughputBoard], as_cell: Callable[[str], str]) -> str:
