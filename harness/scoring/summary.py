@@ -14,19 +14,11 @@ from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.values import PeakMemory
 from fractalbench.harness.scoring import score
 from fractalbench.harness.scoring.convergence import ConvergencePoint
+from fractalbench.harness.scoring.identity import LoggedLayout, ResultIdentity, identify
 from fractalbench.harness.scoring.result_score import NO_SCORE, Score, has_later_epochs
 from fractalbench.harness.scoring.run_summary import RunSummary
 
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class LoggedLayout:
-    nodes: int
-    ranks: int
-    replicas: int
-    shards: tuple[int, ...]
-    global_batch_size: int
 
 
 @dataclass(frozen=True)
@@ -38,17 +30,9 @@ class SlowestRank:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(ResultIdentity):
     """rules/schemas/summary.schema.json describes each field."""
 
-    campaign: str
-    date: datetime
-    submitter: str
-    system: str
-    problem: str
-    division: str
-    implementation: str
-    dataset_digest: str
     processor: str | None
     accelerator: str | None
     device: str
@@ -96,19 +80,12 @@ class Summary:
         return {
             "format_version": FORMAT_VERSION,
             "rules_version": rules.VERSION,
-            "campaign": self.campaign,
-            "date": f"{self.date:%Y-%m-%dT%H:%M:%SZ}",
-            "submitter": self.submitter,
-            "system": self.system,
-            "problem": self.problem,
-            "division": self.division,
-            "implementation": self.implementation,
-            "dataset_digest": self.dataset_digest,
+            **super().as_json(),
             "processor": self.processor,
             "accelerator": self.accelerator,
             "device": self.device,
             "precision": self.precision,
-            "layout": asdict(self.layout) | {"shards": list(self.layout.shards)},
+            "layout": self.layout.as_json(),
             "study": self.study,
             **(self.score.as_json() if self.score else NO_SCORE),
             "step_time_s": self.step_time_s,
@@ -158,26 +135,14 @@ def summarise(
     step_time = statistics.median(step_times) if step_times else None
     settings = resolve(runs[0].problem, {}, ranks=1)
     batch = stated.global_batch_size
+    date = datetime.fromtimestamp(runs[0].timeline.segments[0].start.time_ms / 1000, UTC)
     return Summary(
-        campaign=stated.campaign,
-        date=datetime.fromtimestamp(runs[0].timeline.segments[0].start.time_ms / 1000, UTC),
-        submitter=stated.submission_org,
-        system=stated.submission_platform,
-        problem=stated.problem,
-        division=stated.submission_division,
-        implementation=stated.implementation,
-        dataset_digest=stated.dataset_digest,
+        **asdict(identify(stated, date)),
         processor=stated.machine.get("host_processor_model_name") or None,
         accelerator=stated.machine.get("accelerator_model_name") or None,
         device=stated.settings.device,
         precision=stated.settings.precision,
-        layout=LoggedLayout(
-            nodes=stated.number_of_nodes,
-            ranks=stated.number_of_ranks,
-            replicas=stated.replicas,
-            shards=stated.settings.dc_num_shards,
-            global_batch_size=batch,
-        ),
+        layout=LoggedLayout.of(stated),
         study=stated.study,
         score=Score.of(summaries, point if stated.is_closed else None, stated.is_reference),
         step_time_s=step_time,

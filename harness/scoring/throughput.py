@@ -13,20 +13,12 @@ from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.throughput import Course, InstanceStatus, WholeMachine
 from fractalbench.harness.scoring import convergence, outliers, score
 from fractalbench.harness.scoring.convergence import Convergence
+from fractalbench.harness.scoring.identity import LoggedLayout, ResultIdentity, identify
 from fractalbench.harness.terminal.text import counted, figure
 
 FORMAT_VERSION = 1
 LEAST_COUNTED = rules.RUNS
 _HOUR_S = 3600
-
-
-@dataclass(frozen=True)
-class InstanceLayout:
-    nodes: int
-    ranks: int
-    replicas: int
-    shards: list[int]
-    global_batch_size: int
 
 
 @dataclass(frozen=True)
@@ -47,26 +39,15 @@ class InstanceSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThroughputSummary:
+class ThroughputSummary(ResultIdentity):
     """rules/schemas/throughput.schema.json describes each field."""
 
-    format_version: int = FORMAT_VERSION
-    kind: str = "throughput"
-    rules_version: str
-    campaign: str
-    date: datetime
-    submitter: str
-    system: str
-    problem: str
-    division: str
-    implementation: str
-    dataset_digest: str
     device: str
     precision: str
     processor: str | None
     nodes: int
     ranks: int
-    instance_layout: InstanceLayout
+    instance_layout: LoggedLayout
     instances: int
     instances_counted: int
     convergence: str
@@ -83,7 +64,14 @@ class ThroughputSummary:
     runs: list[InstanceSummary]
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"date": f"{self.date:%Y-%m-%dT%H:%M:%SZ}"}
+        return {
+            "format_version": FORMAT_VERSION,
+            "kind": "throughput",
+            "rules_version": rules.VERSION,
+            **asdict(self),
+            **super().as_json(),
+            "instance_layout": self.instance_layout.as_json(),
+        }
 
     @property
     def headline(self) -> str:
@@ -229,27 +217,13 @@ def summarise_throughput(
     first_start_ms = min(start for start in starts if start is not None)
     accelerator = stated.machine.get("accelerator_model_name")
     return ThroughputSummary(
-        rules_version=rules.VERSION,
-        campaign=stated.campaign,
-        date=datetime.fromtimestamp(first_start_ms // 1000, UTC),
-        submitter=stated.submission_org,
-        system=stated.submission_platform,
-        problem=stated.problem,
-        division=stated.submission_division,
-        implementation=stated.implementation,
-        dataset_digest=stated.dataset_digest,
+        **asdict(identify(stated, datetime.fromtimestamp(first_start_ms // 1000, UTC))),
         device=stated.settings.device,
         precision=stated.settings.precision,
         processor=accelerator or stated.machine.get("host_processor_model_name"),
         nodes=machine.nodes,
         ranks=machine.ranks,
-        instance_layout=InstanceLayout(
-            nodes=stated.number_of_nodes,
-            ranks=stated.number_of_ranks,
-            replicas=stated.replicas,
-            shards=list(stated.settings.dc_num_shards),
-            global_batch_size=stated.global_batch_size,
-        ),
+        instance_layout=LoggedLayout.of(stated),
         instances=machine.instances,
         instances_counted=len(counting),
         convergence=converged.verdict,
