@@ -15,6 +15,7 @@ from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.report import plots, tables, trend_plots
 from fractalbench.harness.report.leaderboard import Board, Leaderboard
 from fractalbench.harness.results.audit_record import AuditRecord
+from fractalbench.harness.results.values import RunValues
 from fractalbench.harness.scoring.estimate import Estimate, describe_interval
 from fractalbench.harness.terminal.text import counted, figure, one_line
 
@@ -55,7 +56,7 @@ def render(name: str, **values: Any) -> bytes:
     return _environment().get_template(name).render(shared | values).encode()
 
 
-def listed(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _listed(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Names and values for a page, without the empty ones."""
     rows = []
     for key, value in values.items():
@@ -64,6 +65,16 @@ def listed(values: Mapping[str, Any]) -> list[tuple[str, str]]:
         if value not in ("", None):
             rows.append((key, str(list(value) if isinstance(value, tuple) else value)))
     return rows
+
+
+def configuration_lists(
+    description: Mapping[str, Any], stated: RunValues
+) -> dict[str, list[tuple[str, str]]]:
+    """The lists that end the page of either kind of result, by their names in its template."""
+    system = {key: value for key, value in description.items() if key != "other_software_stack"}
+    software = {key: getattr(stated, key) for key in _SOFTWARE}
+    settings = {key: value for key, value in asdict(stated.settings).items() if key != "training_seed"}
+    return {"system": _listed(system), "software": _listed(software), "settings": _listed(settings)}
 
 
 def result_page(
@@ -76,9 +87,6 @@ def result_page(
 ) -> bytes:
     """`verdict` has its runs and a summary. `epochs` is the E of the FOM at equal epochs."""
     runs = verdict.runs
-    stated = runs[0].stated
-    settings = asdict(stated.settings)
-    del settings["training_seed"]
     return render(
         "result.html",
         verdict=verdict,
@@ -87,9 +95,7 @@ def result_page(
         audit=audit,
         middle_run=sorted(runs, key=lambda run: run.timeline.seconds)[len(runs) // 2],
         picture=base64.b64encode(picture).decode() if picture else None,
-        system=listed({key: value for key, value in description.items() if key != "other_software_stack"}),
-        software=listed({key: getattr(stated, key) for key in _SOFTWARE}),
-        settings=listed(settings),
+        **configuration_lists(description, runs[0].stated),
     )
 
 

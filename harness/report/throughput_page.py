@@ -1,7 +1,6 @@
 """The page of a throughput result. Its plots and its open tables do not grow with the instances."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from fractalbench.harness.report import pages, plots, throughput
@@ -10,8 +9,8 @@ from fractalbench.harness.results.values import RunValues
 from fractalbench.harness.scoring.throughput import ThroughputSummary
 
 _OPEN_ROWS = 20
-_USUAL_COLOUR = "#0072b2"
-_SLOW_COLOUR = "#d55e00"
+_USUAL_COLOUR = plots.COLOURS[0]
+_SLOW_COLOUR = plots.COLOURS[1]
 
 
 def _epoch_times(summary: ThroughputSummary) -> str:
@@ -54,15 +53,6 @@ def result_page(
 ) -> bytes:
     """`stated` is from the log of any instance that came to an end."""
     rows = throughput.instance_rows(summary, throughput.ranking(summary))
-    software = {
-        "software": stated.software,
-        "container": stated.container,
-        "implementation": stated.implementation,
-        "implementation_digest": stated.implementation_digest,
-        "reference_digest": stated.reference_digest,
-        "dataset_digest": stated.dataset_digest,
-    }
-    settings = {key: value for key, value in asdict(stated.settings).items() if key != "training_seed"}
     return pages.render(
         "throughput.html",
         summary=summary,
@@ -75,9 +65,5 @@ def result_page(
         exclude=throughput.slow_hosts_option(summary),
         epoch_plot=_epoch_times(summary) if summary.epoch_time_s else None,
         models_plot=_models_trained(summary) if summary.instances_counted else None,
-        system=pages.listed(
-            {key: value for key, value in description.items() if key != "other_software_stack"}
-        ),
-        software=pages.listed(software),
-        settings=pages.listed(settings),
+        **pages.configuration_lists(description, stated),
     )
