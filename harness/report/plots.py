@@ -150,7 +150,7 @@ def rank_steps(run: Run) -> Any:
     ]
     _stack_bars(axes, bars, [f"rank {slow.rank}" for slow in times.slowest])
     if run.stated.number_of_ranks > len(bars):
-        usual = times.median("input_s") + times.median("compute_s")
+        usual = times.median_own_work_s
         axes.axvline(to_ms_a_step * usual, color="black", linestyle="--", linewidth=1, label="median")
     return axes
 

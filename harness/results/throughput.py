@@ -43,11 +43,8 @@ def hosts_of(run: Run) -> tuple[str, ...]:
 
 
 def slowest_host(run: Run) -> str | None:
-    """Of the rank that the others waited for. Time in communication is that waiting, so it is left out."""
     times = run.measured.rank_times
-    if not times:
-        return None
-    return max(times.slowest, key=lambda rank: rank.seconds["input_s"] + rank.seconds["compute_s"]).host
+    return times.slowest_rank.host if times else None
 
 
 @dataclass(frozen=True)

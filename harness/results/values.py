@@ -8,6 +8,9 @@ from typing import Any, Self
 from fractalbench.harness.results.files import is_number
 from fractalbench.reference.settings import Settings
 
+# Time in communication is largely spent waiting for other ranks, so it does not tell which rank is slow.
+_OWN_WORK = ("input_s", "compute_s")
+
 
 @dataclass(frozen=True)
 class SlowRank:
@@ -23,6 +26,10 @@ class SlowRank:
         seconds = {part: value for part, value in numbers.items() if part.endswith("_s")}
         return cls(logged["rank"], logged["host"], seconds, numbers.get("bytes_read"))
 
+    @property
+    def own_work_s(self) -> float:
+        return sum(self.seconds[part] for part in _OWN_WORK)
+
 
 @dataclass(frozen=True)
 class TimeSplit:
@@ -31,6 +38,7 @@ class TimeSplit:
     quantiles: Mapping[str, list[float]]
     """For each part of a step: the minimum, the quartiles and the maximum over ranks."""
     slowest: tuple[SlowRank, ...]
+    """In the order of the log, which need not sort them."""
     as_logged: Mapping[str, Any]
 
     @classmethod
@@ -40,6 +48,15 @@ class TimeSplit:
     def median(self, part: str) -> float:
         """Over ranks."""
         return self.quantiles[part][2]
+
+    @property
+    def median_own_work_s(self) -> float:
+        return sum(self.median(part) for part in _OWN_WORK)
+
+    @property
+    def slowest_rank(self) -> SlowRank:
+        """The one that the others waited for."""
+        return max(self.slowest, key=lambda rank: rank.own_work_s)
 
 
 @dataclass(frozen=True)

@@ -103,10 +103,10 @@ def _slowest_rank(runs: Sequence[Run]) -> SlowestRank | None:
     excess: dict[tuple[int, str], float] = defaultdict(float)
     usual = 0.0
     for times in filter(None, (run.measured.rank_times for run in runs)):
-        median = times.median("input_s") + times.median("compute_s")
+        median = times.median_own_work_s
         usual += median
         for slow in times.slowest:
-            excess[slow.rank, slow.host] += slow.seconds["input_s"] + slow.seconds["compute_s"] - median
+            excess[slow.rank, slow.host] += slow.own_work_s - median
     if not usual > 1e-9:
         return None
     rank, host = max(excess, key=excess.__getitem__)

@@ -77,10 +77,9 @@ def _step_parts(split: TimeSplit | None, steps: int) -> dict[str, float]:
 def _slowest_rank(split: TimeSplit | None) -> SlowestRank | None:
     if split is None or not split.slowest:
         return None
-    own_work = ("input_s", "compute_s")
-    slowest = split.slowest[0]
-    median = sum(split.median(part) for part in own_work)
-    excess = sum(slowest.seconds[part] for part in own_work) / median - 1 if median > 0 else 0.0
+    slowest = split.slowest_rank
+    median = split.median_own_work_s
+    excess = slowest.own_work_s / median - 1 if median > 0 else 0.0
     return SlowestRank(slowest.rank, slowest.host, max(0.0, excess))
 
 
