@@ -72,10 +72,6 @@ class Summary(ResultIdentity):
     def fom(self) -> float | None:
         return self.score.fom.value if self.score else None
 
-    @property
-    def epoch_time_s(self) -> float | None:
-        return self.score.epoch_time.value if self.score else None
-
     def as_json(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,

@@ -99,7 +99,7 @@ def costs(summary):
     figures = {
         "FOM": 1 / summary.fom,
         "epochs": score.epochs,
-        "epoch time": summary.epoch_time_s,
+        "epoch time": score.epoch_time.value,
         "first epoch": score.first_epoch_time_s,
         "step time": summary.step_time_s,
         "voxels a second": 1 / summary.voxels_per_s,

@@ -20,12 +20,12 @@ def test_the_published_h100_runs_agree_at_equal_epochs():
     assert all(36.05 < time < 36.55 for time in times_at(summary, 4))
     fom = EqualEpochs.of(summary, 4).fom
     assert 0.98 * fom.value < fom.low < fom.value < fom.high < 1.02 * fom.value
-    assert 7.85 < summary.epoch_time_s < 7.89 < summary.score.first_epoch_time_s < 7.98
+    assert 7.85 < summary.score.epoch_time.value < 7.89 < summary.score.first_epoch_time_s < 7.98
 
 
 def test_the_cold_first_epoch_and_the_time_outside_epochs_count_once():
     summary = timings.summary([2, 3, 4, 5, 8], epoch_s=10, cold_s=30, outside_s=5)
-    assert (summary.epoch_time_s, summary.score.first_epoch_time_s) == (10, 40)
+    assert (summary.score.epoch_time.value, summary.score.first_epoch_time_s) == (10, 40)
     assert times_at(summary, 4.5) == pytest.approx([40 + 35 + 5] * 5)
 
 
@@ -45,21 +45,23 @@ def test_a_single_later_epoch_bounds_nothing():
 
 def test_without_any_later_epoch_the_first_stands_in_and_the_interval_allows_for_quicker_ones():
     summary = timings.summary([1] * 5, epoch_s=10, cold_s=30)
-    assert (summary.epoch_time_s, summary.has_later_epochs) == (40, False)
+    assert (summary.score.epoch_time.value, summary.has_later_epochs) == (40, False)
     assert EqualEpochs.of(summary, 1).fom == summary.score.fom
     assert EqualEpochs.of(summary, 3).fom == Estimate(1e6 / 120, 1e6 / 120, 1e6 / 40)
 
 
 def test_a_failed_run_counts_as_the_slowest_however_quick_it_was():
     summary = timings.summary([4] * 5, epoch_s=[1, 8, 9, 10, 11], failed={0})
-    assert (summary.epoch_time_s, EqualEpochs.of(summary, 2).fom.value) == pytest.approx((10, 1e6 / 20))
+    assert (summary.score.epoch_time.value, EqualEpochs.of(summary, 2).fom.value) == pytest.approx(
+        (10, 1e6 / 20)
+    )
 
 
 @given(RESULTS, st.data(), SECONDS, st.floats(1, 10))
 def test_no_delay_in_any_epoch_improves_a_figure(epoch_times, data, delay, epochs):
     def figures():
         summary = timings.summary_of_runs([timings.timed_run(times) for times in epoch_times])
-        return summary.epoch_time_s, 1 / EqualEpochs.of(summary, epochs).fom.value
+        return summary.score.epoch_time.value, 1 / EqualEpochs.of(summary, epochs).fom.value
 
     before = figures()
     run = data.draw(st.sampled_from(epoch_times))
