@@ -71,13 +71,13 @@ def read_gates(arguments: Namespace) -> Acceptance:
     )
 
 
-def gate_argv(arguments: Namespace) -> list[str]:
+def gate_argv(arguments: Namespace, acceptance: Acceptance) -> list[str]:
     """The same gates, for a command that runs later and perhaps elsewhere."""
     options = {
         "--min-fom": arguments.min_fom,
         "--baseline": arguments.baseline and arguments.baseline.absolute(),
         "--tolerance": None if arguments.tolerance is None else f"{arguments.tolerance}%",
-        "--equal-epochs": read_gates(arguments).equal_epochs,
+        "--equal-epochs": acceptance.equal_epochs,
         "--max-epoch-time": arguments.max_epoch_time,
     }
     return [f"{name}={value}" for name, value in options.items() if value is not None]

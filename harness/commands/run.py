@@ -27,12 +27,13 @@ def add_arguments(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    acceptance = read_gates(arguments)
     request = RunRequest(
         system_file=arguments.system,
         results=arguments.results,
         point=arguments.point,
-        acceptance=read_gates(arguments),
-        gate_flags=gate_argv(arguments),
+        acceptance=acceptance,
+        gate_flags=gate_argv(arguments, acceptance),
         baseline=arguments.baseline,
         is_new=arguments.new,
         waits=arguments.wait,

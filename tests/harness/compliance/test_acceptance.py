@@ -1,6 +1,7 @@
 import json
 import random
 import statistics
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from fractalbench.harness import cli
 from fractalbench.harness.commands.gate_flags import gate_argv, read_gates
 from fractalbench.harness.compliance.acceptance import Acceptance
+from fractalbench.harness.compliance.checker import check_result
 from support import timings
 from support.forgery import Edit, variant
 from support.product import summary_of, write_system
@@ -170,8 +172,16 @@ def test_no_gate_passes_on_figures_from_logs_that_break_the_rules(here, result):
 def test_a_batch_job_gets_the_same_gates():
     words = ["--baseline", str(H100), "--equal-epochs", "--max-epoch-time", "8", "--tolerance", "3%"]
     given = cli.parser().parse_args(["check", ".", *words])
-    assert read_gates(cli.parser().parse_args(["check", ".", *gate_argv(given)])) == read_gates(given)
-    assert read_gates(given).equal_epochs == 4
+    gates = read_gates(given)
+    assert read_gates(cli.parser().parse_args(["check", ".", *gate_argv(given, gates)])) == gates
+    assert gates.equal_epochs == 4
+
+
+def test_a_campaign_checks_its_baseline_once(here, tmp_path):
+    write_system(tmp_path)
+    with mock.patch("fractalbench.harness.compliance.acceptance.check_result", wraps=check_result) as check:
+        here("run", "system.yml", "--dry-run", "--baseline", H100.parents[1] / "two-cores/tiny")
+    assert check.call_count == 1
 
 
 @pytest.mark.parametrize(
