@@ -157,7 +157,7 @@ def run_table(summary: Summary) -> TextTable:
     )
 
 
-def unequal_epochs(summary: Summary) -> str | None:
+def epochs_behind_spread(summary: Summary) -> str | None:
     """Such as `3 to 8 epochs`, where those account for a wide spread."""
     counts = [run.epochs for run in summary.runs if run.succeeded]
     score = summary.scored
@@ -171,7 +171,7 @@ def wide_spread(summary: Summary) -> str | None:
     """Why the runs' times are far apart, if they are."""
     if summary.score is None or summary.score.spread <= WIDE_SPREAD:
         return None
-    if epochs := unequal_epochs(summary):
+    if epochs := epochs_behind_spread(summary):
         figure_to_use = "FOM at equal epochs" if summary.division == "closed" else "epoch time"
         return f"The runs needed {epochs}, which varies by luck. The {figure_to_use} leaves that out."
     runs = [run for run in summary.runs if run.succeeded]
