@@ -1,7 +1,6 @@
 """Student's t distribution."""
 
-# Every summary needs this quantile. As a constant it spares `harness check` the import of SciPy, which
-# would double its time, and keeps stored intervals independent of SciPy's version.
+# Every summary's intervals rest on this quantile. As a constant it keeps them independent of SciPy's version.
 QUANTILE_975_OF_2 = 4.302652729749462
 
 
