@@ -10,7 +10,6 @@ from dataclasses import replace
 from benchmarks.timing import row
 from support import hosts, product, workload
 
-RELEASE_1_0 = "858fb1fe2dc44c1df80d8b5189241ced3c0868db"
 # The shards, and the link's delay each way in milliseconds.
 CASES = (([2, 2, 1], None), ([2, 2, 1], 5), ([2, 1, 1], 5))
 SHORT = {"n_instances_used_per_fractal": 6, "epochs": 1, "local_batch_size": 1, "warmup_batches": 0}
@@ -18,7 +17,7 @@ SHORT = {"n_instances_used_per_fractal": 6, "epochs": 1, "local_batch_size": 1, 
 
 def _unpack_release(folder):
     """Returns the folder from which Python imports that release, or None in a clone without it."""
-    words = ["git", "archive", "--prefix=fractalbench/", RELEASE_1_0, "reference", "rules"]
+    words = ["git", "archive", "--prefix=fractalbench/", product.RELEASE_1_0, "reference", "rules"]
     archive = subprocess.run(words, cwd=product.ROOT, capture_output=True)
     if archive.returncode:
         return None

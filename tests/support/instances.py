@@ -11,16 +11,16 @@ import yaml
 
 from fractalbench import rules
 from fractalbench.harness.compliance.checker import check_result
-from support.product import ROOT, records
+from support.product import records
+from support.timings import H100
 
-SOURCE = ROOT / "results/fractalbench/results/one-h100/medium"
 EPOCHS = (4, 3, 3, 5, 8)
 START_MS = 1_800_000_000_000
 
 
 @cache
 def _source(run):
-    return json.dumps(records(SOURCE / f"result_{run}.txt"))
+    return json.dumps(records(H100 / f"result_{run}.txt"))
 
 
 def _stretch(times, pace):
@@ -76,12 +76,12 @@ def throughput_result(root, instances, per_node=1, system="box", pace=lambda n: 
         log = _instance(number, header, f"node{number // per_node:04}", pace(number), delay_ms(number))
         (result / f"result_{number}.txt").write_text(log)
 
-    given = yaml.safe_load((SOURCE / "system.yml").read_text())
+    given = yaml.safe_load((H100 / "system.yml").read_text())
     given["system"] |= {"name": system, "nodes": nodes, "ranks_per_node": per_node}
     given["system"]["accelerators_per_node"] = per_node
     given |= {"launcher": {"kind": "mpi"}, "throughput": {"instances": instances}}
     (result / "system.yml").write_text(yaml.safe_dump(given))
-    described = json.loads((SOURCE.parents[2] / "systems/one-h100.json").read_text())
+    described = json.loads((H100.parents[2] / "systems/one-h100.json").read_text())
     described |= {
         "system_name": system,
         "number_of_nodes": str(nodes),

@@ -15,6 +15,7 @@ import psutil
 import yaml
 
 ROOT = Path(__file__).parents[2]
+RELEASE_1_0 = "858fb1fe2dc44c1df80d8b5189241ced3c0868db"
 BIN = Path(sys.executable).parent
 HARNESS = str(BIN / "harness")
 MPIEXEC = str(BIN / "mpiexec")

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from support import install, workload
-from support.product import ROOT, flags, logged, result_in, run, start, wait_for, write_system
+from support.product import RELEASE_1_0, ROOT, flags, logged, result_in, run, start, wait_for, write_system
 
-RELEASE_1_0 = "858fb1fe2dc44c1df80d8b5189241ced3c0868db"
 RUN = flags(workload.FEW | {"epochs": 40, "target_dice": 1, "local_batch_size": 2, "warmup_batches": 0})
 
 LIST_FLAGS = """

@@ -8,8 +8,9 @@ import pytest
 from fractalbench.harness.compliance.checker import check_result
 from fractalbench.harness.scoring import convergence
 from support.forgery import Edit, broken_rules
-from support.instances import SOURCE, throughput_result, write_summary
+from support.instances import throughput_result, write_summary
 from support.product import summary_of
+from support.timings import H100
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ EDITS = {
     "a log twice": (lambda r: shutil.copy(r / "result_1.txt", r / "result_01.txt"), "THROUGHPUT-1"),
     "a log of another measurement": (lambda r: state(r, [4], campaign="other"), "THROUGHPUT-1"),
     "a dead log of another one": (lambda r: (state(r, [4], campaign="other"), kill(r, 4)), "THROUGHPUT-1"),
-    "an ordinary run": (lambda r: shutil.copy(SOURCE / "result_0.txt", r), "THROUGHPUT-1"),
+    "an ordinary run": (lambda r: shutil.copy(H100 / "result_0.txt", r), "THROUGHPUT-1"),
     "fewer ranks claimed": (
         lambda r: state(r, range(6), throughput={"instances": 6, "nodes": 3, "ranks": 3}),
         "THROUGHPUT-1",

@@ -8,8 +8,9 @@ import shutil
 
 import pytest
 
-from support.instances import SOURCE, throughput_result, write_summary
+from support.instances import throughput_result, write_summary
 from support.product import summary_of
+from support.timings import H100
 
 
 def open_text(page):
@@ -26,8 +27,8 @@ def two(tmp_path):
 
 def test_throughput_results_are_ranked_apart_beside_an_ordinary_one(two, tmp_path, here):
     submitter = tmp_path / "all/fractalbench"
-    shutil.copytree(SOURCE, submitter / "results/one-h100/medium")
-    shutil.copy(SOURCE.parents[2] / "systems/one-h100.json", submitter / "systems")
+    shutil.copytree(H100, submitter / "results/one-h100/medium")
+    shutil.copy(H100.parents[2] / "systems/one-h100.json", submitter / "systems")
     printed = here("report", "all")
     assert (
         printed.index("medium, closed")
@@ -72,7 +73,7 @@ def test_the_gates_judge_epochs_an_hour_and_every_instances_epoch_time(two, here
     here("check", healthy, "--max-epoch-time", "8.2")
     assert "ran on node0003" in here("check", sick, "--max-epoch-time", "8.2", status=1)
     assert "no FOM" in here("check", healthy, "--min-fom", "1", status=1)
-    here("check", healthy, "--baseline", SOURCE, status=1)
+    here("check", healthy, "--baseline", H100, status=1)
     (checked,) = json.loads(here("check", healthy, "--format", "json"))["checked"]
     assert (checked["summary"], checked["throughput"]) == (None, summary_of(healthy))
 
@@ -89,4 +90,4 @@ def test_compare_shows_the_change_in_speed_and_refuses_a_mix_of_kinds(two, here)
     lines = here("compare", *two).splitlines()
     assert "(-10.0%)" in next(line for line in lines if line.startswith("epochs an hour"))
     assert next(line for line in lines if line.startswith("slow hosts")).split()[2:] == ["none", "node0003"]
-    assert "throughput" in here("compare", two[0], SOURCE, status=2)
+    assert "throughput" in here("compare", two[0], H100, status=2)
