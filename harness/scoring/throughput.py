@@ -12,20 +12,13 @@ from fractalbench.harness.results import throughput
 from fractalbench.harness.results.run import Run
 from fractalbench.harness.results.throughput import Course, InstanceStatus, WholeMachine
 from fractalbench.harness.scoring import convergence, outliers, score
+from fractalbench.harness.scoring.convergence import Convergence
+from fractalbench.harness.scoring.identity import LoggedLayout, ResultIdentity, identify
 from fractalbench.harness.terminal.text import counted, figure
 
 FORMAT_VERSION = 1
 LEAST_COUNTED = rules.RUNS
 _HOUR_S = 3600
-
-
-@dataclass(frozen=True)
-class InstanceLayout:
-    nodes: int
-    ranks: int
-    replicas: int
-    shards: list[int]
-    global_batch_size: int
 
 
 @dataclass(frozen=True)
@@ -46,26 +39,15 @@ class InstanceSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThroughputSummary:
+class ThroughputSummary(ResultIdentity):
     """rules/schemas/throughput.schema.json describes each field."""
 
-    format_version: int = FORMAT_VERSION
-    kind: str = "throughput"
-    rules_version: str
-    campaign: str
-    date: datetime
-    submitter: str
-    system: str
-    problem: str
-    division: str
-    implementation: str
-    dataset_digest: str
     device: str
     precision: str
     processor: str | None
     nodes: int
     ranks: int
-    instance_layout: InstanceLayout
+    instance_layout: LoggedLayout
     instances: int
     instances_counted: int
     convergence: str
@@ -82,7 +64,14 @@ class ThroughputSummary:
     runs: list[InstanceSummary]
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"date": f"{self.date:%Y-%m-%dT%H:%M:%SZ}"}
+        return {
+            "format_version": FORMAT_VERSION,
+            "kind": "throughput",
+            "rules_version": rules.VERSION,
+            **asdict(self),
+            **super().as_json(),
+            "instance_layout": self.instance_layout.as_json(),
+        }
 
     @property
     def headline(self) -> str:
@@ -156,31 +145,17 @@ class FullLoad:
         return (min(self.end_ms, course.trained_ms) - self.begin_ms) / 1000 / epochs
 
 
-@dataclass(frozen=True)
-class InstanceConvergence:
+def instance_convergence(succeeded: Sequence[Run], compare: bool = True) -> Convergence:
     """Of all instances that reached the target. Those that count are the lucky ones, and would mislead."""
-
-    epochs: float | None
-    """Their mean without the highest and the lowest."""
-    verdict: str = "not compared"
-    limit: float | None = None
-    factor: float = 1.0
-    """By which a submitter's own code has its time multiplied."""
-
-    @classmethod
-    def of(cls, succeeded: Sequence[Run], compare: bool = True) -> Self:
-        counts = [run.epochs for run in succeeded]
-        if len(counts) < LEAST_COUNTED:
-            return cls(statistics.fmean(counts) if counts else None)
-        epochs = score.trimmed_mean(counts)
-        stated = succeeded[0].stated
-        point = convergence.point_for(stated.problem, stated.global_batch_size)
-        if not (compare and point and epochs and stated.is_closed):
-            return cls(epochs)
-        if epochs < point.limit:
-            return cls(epochs, "too fast", point.limit)
-        factor = 1.0 if stated.is_reference else max(1.0, point.mean / epochs)
-        return cls(epochs, "passed", point.limit, factor)
+    counts = [run.epochs for run in succeeded]
+    if len(counts) < LEAST_COUNTED:
+        return Convergence(statistics.fmean(counts) if counts else None)
+    epochs = score.trimmed_mean(counts)
+    stated = succeeded[0].stated
+    if not (compare and epochs and stated.is_closed):
+        return Convergence(epochs)
+    point = convergence.point_for(stated.problem, stated.global_batch_size)
+    return Convergence.of(epochs, point, stated.is_reference)
 
 
 def _summarise_instance(
@@ -227,7 +202,7 @@ def summarise_throughput(
     succeeded = {number: courses[number] for number, run in ended.items() if run.succeeded}
     best = best_set(succeeded)
     counting = best.instances if best else frozenset()
-    converged = InstanceConvergence.of([ended[number] for number in succeeded], compare_convergence)
+    converged = instance_convergence([ended[number] for number in succeeded], compare_convergence)
     seconds = best.seconds * converged.factor if best else None
 
     load = FullLoad.of(list(courses.values()), list(succeeded.values()))
@@ -242,27 +217,13 @@ def summarise_throughput(
     first_start_ms = min(start for start in starts if start is not None)
     accelerator = stated.machine.get("accelerator_model_name")
     return ThroughputSummary(
-        rules_version=rules.VERSION,
-        campaign=stated.campaign,
-        date=datetime.fromtimestamp(first_start_ms // 1000, UTC),
-        submitter=stated.submission_org,
-        system=stated.submission_platform,
-        problem=stated.problem,
-        division=stated.submission_division,
-        implementation=stated.implementation,
-        dataset_digest=stated.dataset_digest,
+        **asdict(identify(stated, datetime.fromtimestamp(first_start_ms // 1000, UTC))),
         device=stated.settings.device,
         precision=stated.settings.precision,
         processor=accelerator or stated.machine.get("host_processor_model_name"),
         nodes=machine.nodes,
         ranks=machine.ranks,
-        instance_layout=InstanceLayout(
-            nodes=stated.number_of_nodes,
-            ranks=stated.number_of_ranks,
-            replicas=stated.replicas,
-            shards=list(stated.settings.dc_num_shards),
-            global_batch_size=stated.global_batch_size,
-        ),
+        instance_layout=LoggedLayout.of(stated),
         instances=machine.instances,
         instances_counted=len(counting),
         convergence=converged.verdict,

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fractalbench.harness.compliance.checker import check_paths, check_result
-from fractalbench.harness.report import figures, pages, pictures, plots, tables, trend_plots
+from fractalbench.harness.report import exports, figures, pages, pictures, plots, tables, trend_plots
 from fractalbench.harness.report.leaderboard import Leaderboard
 from fractalbench.harness.report.names import FileNames
 from fractalbench.harness.report.publish import write_report
@@ -19,6 +19,7 @@ from fractalbench.harness.scoring.estimate import Estimate
 from fractalbench.reference.datagen import sparse, volumes
 from support import timings, workload
 from support.forgery import Edit, variant
+from support.instances import throughput_result
 from support.product import HARNESS, result_in, run, start, summary_of
 
 ODD = '=1+1;@A <script>alert(1)<b> & "x"'
@@ -78,6 +79,47 @@ def test_the_files_are_written_though_nobody_reads_the_table(result, tmp_path):
     with start(HARNESS, "report", result, cwd=tmp_path) as child:
         child.stdout.close()
     assert rows(tmp_path)[0]["system"] == "box"
+
+
+def files_below(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_second_report_removes_what_the_first_wrote_and_nothing_else(here, result, tmp_path):
+    variant(result, tmp_path / "tree", system="gone")
+    throughput_result(tmp_path / "tree", 5)
+    in_a_study = timings.verdict(timings.summary([4] * 5, study={"name": "a", "scaling": "strong"}))
+    leaderboard = Leaderboard.of(check_paths([tmp_path / "tree"]))
+    out = tmp_path / "report"
+    write_report(replace(leaderboard, studies=Leaderboard.of([in_a_study]).studies), out)
+    boards = {"leaderboard.html", "leaderboard.csv", "leaderboard.json"}
+    suffixes = sorted(name.rpartition(".")[2] for name in files_below(out) - boards)
+    assert suffixes == ["csv", "html", "html", "png", "png"]
+
+    own = {"pages/notes.html", "scaling-mine-fom.png"}
+    for name in own:
+        (out / name).write_text("mine")
+    here("report", result)
+    assert files_below(out) == boards | own | {"pages/local-box-tiny.html"}
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "not JSON",
+        "[]",
+        '{"boards": [{"entries": [{"place": 1}]}], "studies": []}',
+        '{"boards": [{"entries": [{"page": "pages/../../a.html"}]}], "throughput_boards": [], "studies": []}',
+    ],
+)
+def test_an_odd_index_of_an_earlier_report_removes_nothing(tmp_path, index):
+    (tmp_path / "report/pages").mkdir(parents=True)
+    (tmp_path / "report/leaderboard.json").write_text(index)
+    own = {"a.html", "report/throughput.csv"}
+    for name in own:
+        (tmp_path / name).write_text("mine")
+    write_report(leaderboard_of(), tmp_path / "report")
+    assert own < files_below(tmp_path)
 
 
 def leaderboard_of(*summaries, **options):
@@ -142,9 +184,9 @@ def test_the_published_leaderboard_is_fit_for_a_slide(here, tmp_path):
     assert 1e6 / 36.5 < float(row["equal_epochs_fom"]) < 1e6 / 36.1
 
 
-def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
+def good_audit(result):
     verdict = check_result(result)
-    record = AuditRecord(
+    return AuditRecord(
         result=str(result),
         campaign=verdict.campaign,
         result_digest=verdict.digest,
@@ -156,8 +198,11 @@ def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
         reference_digest="0" * 64,
         faults={},
     )
+
+
+def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
     for folder in (result, tmp_path):
-        record.write(folder / "audit.json")
+        good_audit(result).write(folder / "audit.json")
     assert "audit" not in here("report", "results")
     assert "inside the submission" in here("report", "results", "--audits", result / "audit.json", status=2)
 
@@ -165,6 +210,14 @@ def test_a_result_is_audited_only_on_a_reviewers_word(here, result, tmp_path):
     assert rows(tmp_path)[0]["audit"] == "audited, with a rerun"
     for name in ("leaderboard.html", "pages/local-box-tiny.html"):
         assert "audited, with a rerun" in Page(tmp_path / "report" / name).text.lower()
+
+
+def test_a_fault_that_was_mended_since_the_audit_does_not_turn_it_red(here, result, tmp_path):
+    record = replace(good_audit(result), passed=False, faults={"SUB-4": "summary.json: it cannot be read"})
+    record.write(tmp_path / "audit.json")
+    here("report", "results", "--audits", "audit.json")
+    assert 'class="audit">audited' in (tmp_path / "report/leaderboard.html").read_text()
+    assert 'class="verdict passed">Audited' in (tmp_path / "report/pages/local-box-tiny.html").read_text()
 
 
 def test_a_notebooks_backend_does_not_break_the_pictures(tmp_path):
@@ -276,6 +329,27 @@ def test_in_a_weak_study_the_ideal_step_time_is_flat(tmp_path):
 
     written = write_report(replace(leaderboard, boards=[]), tmp_path)
     assert [path.read_bytes()[:4] for path in written if "scaling" in path.name] == [b"\x89PNG"] * 2
+
+
+@pytest.mark.parametrize(
+    ("epochs", "times", "efficiencies"),
+    [
+        ((3, 3, 1), ["8.000", "4.000", "8.000, cold"], ["100%", "100%", "44%, cold"]),
+        ((1, 3, 1), ["14.000, cold", "4.000", "8.000, cold"], ["100%, cold", "70%, cold", "44%, cold"]),
+    ],
+)
+def test_a_study_compares_a_cold_epoch_only_with_a_cold_one(epochs, times, efficiencies):
+    summaries = []
+    for ranks, count in zip((1, 2, 4), epochs, strict=True):
+        study = {"name": "a", "scaling": "strong"}
+        summary = timings.summary([count] * 5, epoch_s=8 / ranks, cold_s=6, study=study)
+        summaries.append(replace(summary, layout=replace(summary.layout, ranks=ranks)))
+    leaderboard = leaderboard_of(*summaries)
+    table = tables.study_table(leaderboard.studies[0])
+    columns = dict(zip(table.header, map(list, zip(*table.rows, strict=True)), strict=True))
+    assert (columns["epoch (s)"], columns["epoch efficiency"]) == (times, efficiencies)
+    points = json.loads(exports.as_json(leaderboard))["studies"][0]["points"]
+    assert [point["epoch_efficiency_is_cold"] for point in points] == ["cold" in one for one in efficiencies]
 
 
 def test_each_figure_shows_its_own_column():
