@@ -3,8 +3,9 @@
 import itertools
 import json
 import math
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -58,6 +59,15 @@ def stored_runs(folder: Path) -> list[Path]:
     return sorted(path.parent for path in folder.glob("[0-9][0-9][0-9]_*/run.json"))
 
 
+def require_absent(folder: Path, names: Iterable[str]) -> None:
+    """A new run or sweep writes under these names, and must not replace what somebody else left there."""
+    if found := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(
+            f"{folder} holds no run to continue, and a new one would write over its {', '.join(found)}. "
+            "Name another --run-dir, or move that away."
+        )
+
+
 @dataclass(frozen=True)
 class RunPlan:
     settings: Settings
@@ -94,14 +104,27 @@ class RunPlan:
             raise refusal(faults)
         return replace(plan, settings=replace(plan.settings, local_batch_size=local), global_batch=batch)
 
-    def store(self, folder: Path) -> None:
+    def _settings_text(self) -> bytes:
         values = asdict(self.settings) | {
             "dc_num_shards": list(self.settings.dc_num_shards),
             "dataset_dir": str(self.places.dataset_dir.absolute()),
             "checkpoint_dir": str(self.places.checkpoint_dir),
         }
+        return yaml.safe_dump(values, sort_keys=False).encode()
+
+    def require_free(self, folder: Path) -> None:
+        """For a new run. The folder may hold anything that the run would leave alone."""
+        files = RunFiles.within(folder)
+        outputs = [path.name for path in (files.log, files.stats, files.weights, files.console)]
+        # An attempt that died within `store` has left its settings, and no run.json.
+        settings = folder / "settings.yml"
+        is_own = settings.is_file() and settings.read_bytes() == self._settings_text()
+        inputs = [] if is_own else [settings.name]
+        require_absent(folder, [*inputs, "run.json", "restart.sh", *outputs, "figures"])
+
+    def store(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        atomic.write_bytes(folder / "settings.yml", yaml.safe_dump(values, sort_keys=False).encode())
+        atomic.write_bytes(folder / "settings.yml", self._settings_text())
         content = {
             "format_version": FORMAT_VERSION,
             "ranks": self.ranks,

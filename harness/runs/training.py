@@ -55,8 +55,7 @@ def _stored_names(request: TrainRequest) -> list[str]:
     return [_SINGLE if path == top else path.name for path in stored]
 
 
-def _plans(request: TrainRequest, ranks: int | None) -> dict[str, RunPlan]:
-    stored = _stored_names(request)
+def _plans(request: TrainRequest, stored: list[str], ranks: int | None) -> dict[str, RunPlan]:
     choices = request.settings.choices
     if len(choices) > 1:
         by_name = dict(zip(run_folder.sweep_names(choices), choices, strict=True))
@@ -75,6 +74,14 @@ def _plans(request: TrainRequest, ranks: int | None) -> dict[str, RunPlan]:
         else:
             plans[name] = RunPlan.fresh(request.settings.problem, choice, ranks)
     return plans
+
+
+def _require_free(top: Path, plans: dict[str, RunPlan], stored: list[str]) -> None:
+    if _SINGLE not in plans and not stored:
+        run_folder.require_absent(top, ["restart.sh"])
+    for name, run in plans.items():
+        if name not in stored:
+            run.require_free(top / name)
 
 
 def _say_plan(run: RunPlan, folder: Path) -> None:
@@ -130,13 +137,15 @@ def train(request: TrainRequest, rank: Rank) -> int:
         follow(meeting_folder, rank)
         return 0
     with local.leading(meeting_folder, rank) as ranks:
-        plans = _plans(request, _ranks(request.ranks, rank))
+        stored = _stored_names(request)
+        plans = _plans(request, stored, _ranks(request.ranks, rank))
         if rank.size == 1:
             for run in plans.values():
                 plan.require_room(run.settings, run.places, run.ranks)
         top = request.run_dir or run_folder.new_folder(places.base_run_dir, places.job_name)
         top.mkdir(parents=True, exist_ok=True)
         with lock.exclusive(top / ".lock", str(top)):
+            _require_free(top, plans, stored)
             for name, run in plans.items():
                 run.store(top / name)
                 write_restart_script(top / name, rank, ranks.nodes, run.ranks)

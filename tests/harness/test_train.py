@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from support.product import (
     HARNESS,
     MPIEXEC,
     ROOT,
+    contents,
     flags,
     harness,
     logged,
@@ -118,6 +120,43 @@ def test_restart_needs_a_run_and_other_settings_are_refused(here, short):
     assert "holds no run to restart" in here("train", "--restart", "--run-dir", "run", status=2)
     here("train", *short, "--run-dir", "run", status=1)
     assert "has T_0 10, not 3" in here("train", "--run-dir", "run", "--T-0", 3, status=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "sweep"),
+    [
+        ("settings.yml", ()),
+        ("restart.sh", ()),
+        ("log.txt", ()),
+        ("train_stats.csv", ()),
+        ("weights.safetensors", ()),
+        ("figures/val_loss.png", ()),
+        ("restart.sh", ("--training-seed", 1, 2)),
+        ("001_training_seed-2/log.txt", ("--training-seed", 1, 2)),
+    ],
+)
+def test_a_new_run_writes_over_nobodys_file(here, tmp_path, short, name, sweep):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("epochs: 1  # mine\n")
+    before = contents(tmp_path)
+    assert "would write over its" in here("train", *short, *sweep, "--run-dir", ".", status=2)
+    assert contents(tmp_path) == before
+
+
+def test_a_new_run_starts_beside_other_files_and_after_an_attempt_that_died(here, tmp_path, short):
+    (tmp_path / "notes.txt").write_text("mine")
+    with mock.patch.object(run_folder.atomic, "write_json", side_effect=KeyboardInterrupt):
+        here("train", *short, "--run-dir", ".", status=75)
+    assert sorted(os.listdir(tmp_path)) == ["notes.txt", "settings.yml"]
+    assert "missed Dice" in here("train", *short, "--run-dir", ".", status=1)
+
+
+@pytest.mark.mpi
+def test_under_mpiexec_a_folder_with_somebodys_files_is_refused_once(tmp_path, short):
+    (tmp_path / "settings.yml").write_text("epochs: 1\n")
+    words = ("train", *short, "-c", "settings.yml", "--run-dir", ".")
+    assert run(MPIEXEC, "-n", 2, HARNESS, *words, cwd=tmp_path, status=2).count("would write over") == 1
+    assert os.listdir(tmp_path) == ["settings.yml"]
 
 
 def test_two_jobs_of_one_second_get_different_folders(tmp_path):
