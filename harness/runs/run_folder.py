@@ -19,7 +19,9 @@ from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import Choice
 from fractalbench.harness.config.settings import Given, Places, group
 from fractalbench.harness.planning.runnable import checked_settings
+from fractalbench.harness.results.log import read_log
 from fractalbench.harness.runs.work import RunFiles
+from fractalbench.reference.job import Outcome
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError
@@ -59,6 +61,16 @@ def stored_runs(folder: Path) -> list[Path]:
     return sorted(path.parent for path in folder.glob("[0-9][0-9][0-9]_*/run.json"))
 
 
+def earlier_outcome(folder: Path) -> Outcome | None:
+    """None unless the run in the folder has finished."""
+    stops = read_log(RunFiles.within(folder).log, folder).all("run_stop")
+    if not stops:
+        return None
+    ending = stops[0].metadata
+    message = f"nothing was run, as it had finished: {ending.get('reason')}"
+    return Outcome("success" if ending.get("status") == "success" else "failed", message)
+
+
 def require_absent(folder: Path, names: Iterable[str]) -> None:
     """A new run or sweep writes under these names, and must not replace what somebody else left there."""
     if found := [name for name in names if os.path.lexists(folder / name)]:
@@ -84,7 +96,10 @@ class RunPlan:
 
     @classmethod
     def continued(cls, folder: Path, problem: str | None, choice: Choice, ranks: int | None) -> Self:
-        """The stored run, with the machine settings of `choice`. Other changes are refused."""
+        """The stored run, with the machine settings of `choice` unless it has finished.
+
+        Other changes are refused.
+        """
         try:
             stored = json.loads((folder / "run.json").read_bytes())
             version = stored["format_version"]
@@ -102,6 +117,10 @@ class RunPlan:
         local = math.ceil(batch / Layout.of(plan.settings, plan.ranks).replicas)
         if faults := list(_changes(folder, before, asked, local, batch)):
             raise refusal(faults)
+        if earlier_outcome(folder):
+            as_it_ran = cls.fresh(None, before, stored_ranks)
+            # A sweep's medians are over equal plans, and its unfinished runs have the places as asked.
+            return replace(as_it_ran, places=plan.places, global_batch=batch)
         return replace(plan, settings=replace(plan.settings, local_batch_size=local), global_batch=batch)
 
     def _settings_text(self) -> bytes:

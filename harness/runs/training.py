@@ -7,7 +7,6 @@ from fractalbench.harness.config import layers
 from fractalbench.harness.launch.joined import follow
 from fractalbench.harness.planning import estimates, plan
 from fractalbench.harness.report.figures import draw_run_safely
-from fractalbench.harness.results.log import read_log
 from fractalbench.harness.runs import local, run_folder
 from fractalbench.harness.runs.restart_script import write_restart_script
 from fractalbench.harness.runs.run_folder import RunPlan
@@ -84,6 +83,16 @@ def _require_free(top: Path, plans: dict[str, RunPlan], stored: list[str]) -> No
             run.require_free(top / name)
 
 
+def _store(top: Path, plans: dict[str, RunPlan], rank: Rank, nodes: int) -> None:
+    """The files of a finished run go on saying how it ran."""
+    unfinished = {name: run for name, run in plans.items() if not run_folder.earlier_outcome(top / name)}
+    for name, run in unfinished.items():
+        run.store(top / name)
+        write_restart_script(top / name, rank, nodes, run.ranks)
+    if unfinished and _SINGLE not in plans:
+        write_restart_script(top, rank, nodes, None)
+
+
 def _say_plan(run: RunPlan, folder: Path) -> None:
     layout = Layout.of(run.settings, run.ranks)
     console.say(
@@ -95,11 +104,8 @@ def _say_plan(run: RunPlan, folder: Path) -> None:
 
 def _train(ranks: local.LocalRanks, run: RunPlan, folder: Path, verified: set[Path]) -> Outcome:
     """`verified` holds the manifests of the data sets that this command has seen to be whole."""
-    files = run.files(folder)
-    if stops := read_log(files.log, folder).all("run_stop"):
-        ending = stops[0].metadata
-        message = f"nothing was run, as it had finished: {ending.get('reason')}"
-        return Outcome("success" if ending.get("status") == "success" else "failed", message)
+    if earlier := run_folder.earlier_outcome(folder):
+        return earlier
 
     runner = ranks.runner(folder / ".work")
     work = ranks.work(run.settings, run.places, run.ranks, run.global_batch)
@@ -109,7 +115,7 @@ def _train(ranks: local.LocalRanks, run: RunPlan, folder: Path, verified: set[Pa
         if outcome.status != "success":
             return outcome
         verified.add(manifest)
-    return runner.run(runner.task("train", "train", work, files=files))
+    return runner.run(runner.task("train", "train", work, files=run.files(folder)))
 
 
 def _train_all(ranks: local.LocalRanks, plans: dict[str, RunPlan], top: Path) -> int:
@@ -146,9 +152,5 @@ def train(request: TrainRequest, rank: Rank) -> int:
         top.mkdir(parents=True, exist_ok=True)
         with lock.exclusive(top / ".lock", str(top)):
             _require_free(top, plans, stored)
-            for name, run in plans.items():
-                run.store(top / name)
-                write_restart_script(top / name, rank, ranks.nodes, run.ranks)
-            if _SINGLE not in plans:
-                write_restart_script(top, rank, ranks.nodes, None)
+            _store(top, plans, rank, ranks.nodes)
             return _train_all(ranks, plans, top)

@@ -159,6 +159,16 @@ def test_under_mpiexec_a_folder_with_somebodys_files_is_refused_once(tmp_path, s
     assert os.listdir(tmp_path) == ["settings.yml"]
 
 
+@pytest.mark.parametrize("sweep", [(), ("--training-seed", 1, 2)])
+def test_a_finished_run_keeps_the_layout_that_it_ran_at(here, tmp_path, short, sweep, monkeypatch):
+    here("train", *short, "--epochs", 1, *sweep, "--run-dir", "done", status=1)
+    before = contents(tmp_path)
+    monkeypatch.setenv("PROFILE_TORCH", "1")
+    output = here("train", "--run-dir", "done", "--ranks", 4, "--dc-num-shards", 2, 1, 1, status=1)
+    assert "1 replica x [1, 1, 1] shards" in output
+    assert contents(tmp_path) == before
+
+
 def test_two_jobs_of_one_second_get_different_folders(tmp_path):
     assert len({run_folder.new_folder(tmp_path, "train") for _ in range(20)}) == 20
 
