@@ -17,7 +17,7 @@ from fractalbench import rules
 from fractalbench.harness.config import layers
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import Choice
-from fractalbench.harness.config.settings import Given, Places, group
+from fractalbench.harness.config.settings import Given, Places, group, user_path
 from fractalbench.harness.planning.runnable import checked_settings
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.runs.work import RunFiles
@@ -152,15 +152,22 @@ class RunPlan:
         atomic.write_json(folder / "run.json", content)
 
     def files(self, folder: Path) -> RunFiles:
-        return replace(RunFiles.within(folder), checkpoints=self._checkpoints(folder))
+        return replace(RunFiles.within(folder), checkpoints=_checkpoints(folder, self.places.checkpoint_dir))
 
-    def _checkpoints(self, folder: Path) -> Path:
-        """Runs that share an absolute checkpoint_dir each get their own folder in it."""
-        checkpoint_dir = self.places.checkpoint_dir
-        folder = folder.resolve()
-        if checkpoint_dir.is_absolute():
-            return checkpoint_dir / folder.relative_to(folder.anchor)
-        return folder / checkpoint_dir
+
+def _checkpoints(folder: Path, checkpoint_dir: Path) -> Path:
+    """Runs that share an absolute checkpoint_dir each get their own folder in it."""
+    folder = folder.resolve()
+    if checkpoint_dir.is_absolute():
+        return checkpoint_dir / folder.relative_to(folder.anchor)
+    return folder / checkpoint_dir
+
+
+def _is_same(folder: Path, key: str, before: Given, asked: Given) -> bool:
+    if key == "checkpoint_dir":
+        old, new = (_checkpoints(folder, user_path(given.value)) for given in (before, asked))
+        return os.path.realpath(old) == os.path.realpath(new)
+    return bool(before.value == asked.value)
 
 
 def _changes(folder: Path, before: Choice, asked: Choice, local: int, batch: int) -> Iterator[Fault]:
@@ -168,7 +175,7 @@ def _changes(folder: Path, before: Choice, asked: Choice, local: int, batch: int
     started = (folder / "train_stats.csv").exists()
     for key, given in asked.items():
         is_fixed = group(key) in ("problem", "method") or (started and key in ("precision", "checkpoint_dir"))
-        if is_fixed and given.value != before[key].value:
+        if is_fixed and not _is_same(folder, key, before[key], given):
             message = f"the run in {folder} has {key} {before[key].value}, not {given.value}."
             yield Fault(given.place, f"{message} Leave this out, or start a new run.")
         elif key == "local_batch_size" and given.value != local:

@@ -169,6 +169,15 @@ def test_a_finished_run_keeps_the_layout_that_it_ran_at(here, tmp_path, short, s
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("spelling", ["./ck", "ck/", "~/ck"])
+def test_a_run_knows_its_checkpoint_dir_in_any_spelling(here, tmp_path, short, spelling, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    words = ("train", *short, "--epochs", 1, "--run-dir", "run", "--checkpoint-dir")
+    here(*words, spelling, status=1)
+    assert "nothing was run" in here(*words, spelling, status=1)
+    assert "has checkpoint_dir" in here(*words, tmp_path / "run/ck", status=2)
+
+
 def test_two_jobs_of_one_second_get_different_folders(tmp_path):
     assert len({run_folder.new_folder(tmp_path, "train") for _ in range(20)}) == 20
 
