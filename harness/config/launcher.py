@@ -1,6 +1,5 @@
 """The sections of a system file that say what is started, and how."""
 
-import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from fractalbench import rules
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.settings import defaults, user_path
-from fractalbench.harness.launch.launchers import PLACEHOLDERS
+from fractalbench.harness.launch.launchers import PLACEHOLDER, PLACEHOLDERS
 from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings
 
 _USED_BY = {
@@ -40,7 +39,7 @@ def argv_of(document: Document, section: str, key: str) -> tuple[str, ...]:
 
 def _check_template(document: Document, template: tuple[str, ...]) -> None:
     for word in template:
-        for name in re.findall(r"(?<!\$)\{(\w+)\}", word):
+        for name in PLACEHOLDER.findall(word):
             if name not in PLACEHOLDERS:
                 known = ", ".join(f"{{{placeholder}}}" for placeholder in PLACEHOLDERS)
                 document.refuse(("launcher", "command"), f"{{{name}}} is no placeholder. Use {known}.")

@@ -1,5 +1,6 @@
 """One class for each launcher. Each turns the command of one rank into the commands that start all."""
 
+import re
 import shlex
 import signal
 from abc import ABC, abstractmethod
@@ -10,6 +11,8 @@ from fractalbench.harness.launch.settings import has_option
 from fractalbench.reference.runtime.ranks import LAUNCHERS, Rank
 
 PLACEHOLDERS = ("command", "ranks", "nodes", "ranks_per_node")
+# After a dollar sign, braces are those of a shell's variable.
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 RANK_VARIABLES = frozenset(
     name for one in LAUNCHERS for name in (one.rank, one.size, *one.local_rank) if name is not None
 )
@@ -182,11 +185,13 @@ class Template(Launcher):
 
     def argv(self, shape: Shape, rank_argv: Sequence[str]) -> list[str]:
         shield = _HIDE_DEATH if self.independent else ()
+        sizes = {"ranks": shape.ranks, "nodes": shape.nodes, "ranks_per_node": shape.ranks_per_node}
         argv: list[str] = []
         for word in self.template if "{command}" in self.template else (*self.template, "{command}"):
-            for name in ("ranks", "nodes", "ranks_per_node"):
-                word = word.replace(f"{{{name}}}", str(getattr(shape, name)))
-            argv += [*shield, *rank_argv] if word == "{command}" else [word]
+            if word == "{command}":
+                argv += [*shield, *rank_argv]
+            else:
+                argv.append(PLACEHOLDER.sub(lambda found: str(sizes.get(found[1], found[0])), word))
         return argv
 
     @property

@@ -43,6 +43,7 @@ FLUX_SHELL = "--setopt=cpu-affinity=per-task --setopt=exit-timeout=none"
         (Jsrun(), "jsrun -n 8 -r 4"),
         (Template(template=("flux", "-N{nodes}", "-n{ranks}", "{command}")), "flux -N2 -n8"),
         (Template(template=("jsrun", "-r", "{ranks_per_node}")), "jsrun -r 4"),
+        (Template(template=("sh", "-c", "go ${nodes} {nodes}x${ranks}")), "sh -c 'go ${nodes} 2x${ranks}'"),
     ],
 )
 def test_launchers(launcher, expected):
