@@ -105,7 +105,8 @@ class _Conductor:
         self._joined: set[str] = set()
         """The jobs that an earlier command submitted, perhaps with other gates."""
 
-    def _close(self, measurement: Measurement) -> None:
+    def _close(self, measurement: Measurement) -> int:
+        """Returns the exit status by this command's gates."""
         measurement.publish_inputs()
         arguments = (measurement.system, measurement.folder, self._request.acceptance)
         if isinstance(measurement, Campaign):
@@ -113,7 +114,7 @@ class _Conductor:
             passed = self._verdicts[-1].passed
         else:
             passed = close_throughput(*arguments)
-        self._statuses.append(0 if passed else 1)
+        return 0 if passed else 1
 
     def advance(self, system: System, stop: StopRequest) -> bool:
         """False if it was stopped."""
@@ -136,7 +137,7 @@ class _Conductor:
             if measurement.is_finished:
                 if can_launch and isinstance(measurement, Campaign):
                     _draw_prediction(measurement, runner)
-                self._close(measurement)
+                self._statuses.append(self._close(measurement))
                 return True
         if can_launch:
             console.say("Stopped. Run the same command, without --new, to continue.")
@@ -147,13 +148,12 @@ class _Conductor:
 
     def _wait(self, system: System, job: batch.QueuedJob) -> int:
         status = batch.wait(job)
-        self._statuses.append(status)
         # A job judges its own point by its own gates. A study's table and other gates need the verdict here.
-        needs_verdict = system.study or (job.id in self._joined and self._request.acceptance.is_given)
-        if needs_verdict and status in (0, 1):
+        gates_may_differ = job.id in self._joined and (self._request.acceptance.is_given or status == 1)
+        if (system.study or gates_may_differ) and status in (0, 1):
             with _opened(system, self._request) as measurement:
                 if measurement.is_finished:
-                    self._close(measurement)
+                    return self._close(measurement)
         return status
 
     def _follow_queue(self) -> None:
@@ -163,7 +163,9 @@ class _Conductor:
                     "--wait cannot follow a job from inside the container, and nothing has been judged. "
                     "Submit the script, and give this command again when the job has ended."
                 )
-            if self._wait(system, job) == EXIT_STATUS and job.entry():
+            status = self._wait(system, job)
+            self._statuses.append(status)
+            if status == EXIT_STATUS and job.entry():
                 return  # The user stopped waiting.
 
     def conclude(self) -> int:

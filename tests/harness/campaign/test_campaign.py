@@ -3,11 +3,13 @@
 import json
 import os
 import sys
+from unittest import mock
 
 import jsonschema
 import pytest
 
 from fractalbench import rules
+from fractalbench.harness.campaign import conduct
 from fractalbench.harness.results import description
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.reference.model import objective
@@ -134,6 +136,19 @@ def test_a_finished_campaign_runs_nothing_and_mends_its_summary(here, again):
         logs,
         summary,
     )
+
+
+@pytest.mark.parametrize(
+    ("of_job", "gate", "status"),
+    [(1, ("--min-fom", 1), 0), (1, (), 0), (0, ("--min-fom", 1e12), 1), (3, ("--min-fom", 1), 3)],
+)
+@pytest.mark.usefixtures("again")
+def test_waiting_for_an_earlier_commands_job_ends_with_this_ones_verdict(
+    here, tmp_path, monkeypatch, of_job, gate, status
+):
+    monkeypatch.setattr(conduct, "_queued_job", lambda *_: mock.Mock(id="7", folder=tmp_path))
+    monkeypatch.setattr(conduct.batch, "wait", lambda _: of_job)
+    here("run", "system.yml", "--wait", *gate, status=status)
 
 
 def test_a_changed_system_file_is_refused_by_key(here, again, tmp_path):
