@@ -10,6 +10,7 @@ from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.launcher import argv_of
 from fractalbench.harness.config.settings import user_path
 from fractalbench.harness.launch.container import RUNTIMES, Bind, Container, surrounding_image
+from fractalbench.harness.results.description import declares_accelerators, names_nothing
 from fractalbench.harness.terminal.text import quoted
 
 
@@ -18,7 +19,10 @@ def _gpu(machine: Mapping[str, Any], device: str, local: bool) -> str:
         return "none"
     if device == "xpu":
         return "intel"
-    if model := machine.get("accelerator_model_name"):
+    model = machine.get("accelerator_model_name", "")
+    if model and device == "auto" and not declares_accelerators(machine):
+        return "none"
+    if not names_nothing(model):
         return "amd" if re.search(r"AMD|Instinct|Radeon|\bMI\d", model, re.IGNORECASE) else "nvidia"
     if Path("/dev/nvidiactl").exists():
         return "nvidia"

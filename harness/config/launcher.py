@@ -9,6 +9,7 @@ from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.settings import defaults, user_path
 from fractalbench.harness.launch.launchers import PLACEHOLDER, PLACEHOLDERS
 from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings
+from fractalbench.harness.results.description import declares_accelerators
 
 _USED_BY = {
     "command": ("custom",),
@@ -69,7 +70,7 @@ def _gpus_per_node(document: Document) -> int:
     device = document.values.get("run", {}).get("device", machine.get("device"))
     if device == "cpu":
         return 0
-    has_gpus = device in ("cuda", "xpu") or machine.get("accelerator_model_name", "N/A") != "N/A"
+    has_gpus = device in ("cuda", "xpu") or declares_accelerators(machine)
     return int(machine.get("accelerators_per_node", machine.get("ranks_per_node", 1) if has_gpus else 0))
 
 

@@ -12,14 +12,12 @@ from fractalbench.harness.config.settings import Places
 from fractalbench.harness.launch.container import Container, is_inside
 from fractalbench.harness.launch.settings import LauncherSettings
 from fractalbench.harness.launch.site import Site
-from fractalbench.harness.results.capacity import capacity_bytes
+from fractalbench.harness.results.description import declares_accelerators
 from fractalbench.harness.results.folder import ResultFolder
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.settings import Settings
 
 FORMAT_VERSION = 1
-# How MLPerf's system descriptions say that a field does not apply.
-_NOTHING = ("", "-", "0", "n/a", "na", "none")
 
 
 @dataclass(frozen=True)
@@ -63,12 +61,7 @@ class System:
 
     @property
     def declares_accelerators(self) -> bool:
-        """By their count if that is given, and otherwise by their model or their memory."""
-        if "accelerators_per_node" in self.description:
-            return bool(self.description["accelerators_per_node"])
-        model = self.description.get("accelerator_model_name", "").strip().lower()
-        memory = self.description.get("accelerator_memory_capacity", "")
-        return model not in _NOTHING or bool(capacity_bytes(memory))
+        return declares_accelerators(self.description)
 
     @property
     def ranks(self) -> int:

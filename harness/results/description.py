@@ -6,10 +6,12 @@ from typing import Any
 
 from fractalbench import rules
 from fractalbench.harness.results import hardware
+from fractalbench.harness.results.capacity import capacity_bytes
 from fractalbench.harness.results.values import RunValues
 from fractalbench.harness.terminal.text import quoted
 
 _FROM_LOGS = ("submitter", "division", "status", "system_name", "number_of_nodes", "accelerators_per_node")
+# How system descriptions say that a field does not apply.
 _NOTHING = re.compile(r"\W*(n/?a|none|no\b.*|not\b.*|0+( ?[gm]i?b)?)?\W*", re.IGNORECASE)
 _FRAMEWORKS = {
     "PyTorch": r"(py|lib)?torch",
@@ -38,6 +40,19 @@ def declarable() -> list[str]:
 
 def fields() -> list[str]:
     return [*_FROM_LOGS, *declarable()]
+
+
+def names_nothing(claim: str) -> bool:
+    """Whether a field is empty, or says something like `N/A`, `none` or `not applicable`."""
+    return bool(_NOTHING.fullmatch(claim[:100]))
+
+
+def declares_accelerators(declared: Mapping[str, Any]) -> bool:
+    """Of a `system` section: by their count if that is given, and otherwise by their model or memory."""
+    if "accelerators_per_node" in declared:
+        return bool(declared["accelerators_per_node"])
+    has_model = not names_nothing(declared.get(hardware.ACCELERATOR, ""))
+    return has_model or bool(capacity_bytes(declared.get("accelerator_memory_capacity", "")))
 
 
 def logged_fields(stated: RunValues) -> dict[str, str]:
@@ -71,7 +86,7 @@ def _unused_accelerators(declared: Mapping[str, Any], device: str) -> Iterator[t
     for field in (hardware.ACCELERATOR, "accelerator_memory_capacity"):
         claim = str(declared.get(field) or "")
         if device == "cpu":
-            is_refuted = not _NOTHING.fullmatch(claim[:100])
+            is_refuted = not names_nothing(claim)
         else:
             is_refuted = field == hardware.ACCELERATOR and not hardware.agrees(field, claim, {field: device})
         if is_refuted:

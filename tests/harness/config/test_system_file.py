@@ -180,6 +180,23 @@ def test_a_strong_study_that_cannot_keep_its_batch_is_refused(tmp_path):
         read_systems(write_system(tmp_path, study={"scaling": "strong", "ranks": [1, 3]}))
 
 
+@pytest.mark.parametrize(
+    ("model", "declared", "gpu"),
+    [
+        *((model, False, "none") for model in ("N/A", "n/a", "none", "not applicable", "-", "0")),
+        ("NVIDIA H100", True, "nvidia"),
+        ("AMD Instinct MI300A", True, "amd"),
+    ],
+)
+def test_the_plan_slurm_and_the_container_agree_on_whether_a_model_is_named(tmp_path, model, declared, gpu):
+    sections = {"launcher": {"kind": "slurm"}, "container": {"runtime": "docker", "image": "image"}}
+    path = write_system(tmp_path, {"device": "auto", "accelerator_model_name": model}, **sections)
+    (system,) = read_systems(path)
+    assert system.declares_accelerators == declared
+    assert system.launcher.batch.gpus_per_node == int(declared)
+    assert system.container.gpu == gpu
+
+
 def test_init_writes_a_valid_file_and_overwrites_nothing(here, tmp_path):
     here("init")
     assert read_systems(tmp_path / "system.yml")[0].description["host_processor_model_name"]
