@@ -64,27 +64,27 @@ def _check_kind(document: Document, kind: str, nodes: int) -> None:
             )
 
 
-def _gpus_per_node(document: Document) -> int:
+def gpus_per_node(document: Document, ranks_per_node: int) -> int:
     """As declared, or else one for each rank of a GPU device."""
     machine = document.values.get("system", {})
     device = document.values.get("run", {}).get("device", machine.get("device"))
     if device == "cpu":
         return 0
     has_gpus = device in ("cuda", "xpu") or declares_accelerators(machine)
-    return int(machine.get("accelerators_per_node", machine.get("ranks_per_node", 1) if has_gpus else 0))
+    return int(machine.get("accelerators_per_node", ranks_per_node if has_gpus else 0))
 
 
-def _read_batch(document: Document) -> BatchSettings:
+def _read_batch(document: Document, ranks_per_node: int) -> BatchSettings:
     section = document.values.get("launcher", {})
     options = argv_of(document, "launcher", "sbatch_options")
     named = {key: section.get(key) for key in ("partition", "account", "time_limit")}
     for key, text in (named | {"sbatch_options": " ".join(options)}).items():
         if text and not text.isprintable():
             document.refuse(("launcher", key), "an #SBATCH line cannot hold a control character. Remove it.")
-    return BatchSettings(**named, options=options, gpus_per_node=_gpus_per_node(document))
+    return BatchSettings(**named, options=options, gpus_per_node=gpus_per_node(document, ranks_per_node))
 
 
-def read_launcher(document: Document, nodes: int) -> LauncherSettings:
+def read_launcher(document: Document, nodes: int, ranks_per_node: int) -> LauncherSettings:
     values = defaults(rules.schema("system")["properties"]["launcher"]) | document.values.get("launcher", {})
     settings = LauncherSettings(
         kind=values["kind"],
@@ -93,7 +93,7 @@ def read_launcher(document: Document, nodes: int) -> LauncherSettings:
         options=argv_of(document, "launcher", "options"),
         wrapper=argv_of(document, "launcher", "wrapper"),
         env=values.get("env", {}),
-        batch=_read_batch(document),
+        batch=_read_batch(document, ranks_per_node),
     )
     _check_template(document, settings.command)
     if settings.wrapper and settings.wrapper[0].startswith("-"):

@@ -10,7 +10,12 @@ from fractalbench.harness.config.container import read_container
 from fractalbench.harness.config.division import fixed_settings
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.faults import Fault, Place, refusal
-from fractalbench.harness.config.launcher import read_command, read_implementation, read_launcher
+from fractalbench.harness.config.launcher import (
+    gpus_per_node,
+    read_command,
+    read_implementation,
+    read_launcher,
+)
 from fractalbench.harness.config.settings import AUTO_SHARDS, Given, Places
 from fractalbench.harness.config.study import read_sizes
 from fractalbench.harness.config.system import System, issued_seeds, ranks_per_training
@@ -95,10 +100,12 @@ def _points(document: Document, base: System, local_batch: int | None) -> Iterat
         if len(label) > longest_label:
             document.refuse(("system", "label"), "this leaves no room for the study's own label. Shorten it.")
         shape = {"nodes": size.nodes, "ranks_per_node": size.ranks_per_node}
+        batch = replace(base.launcher.batch, gpus_per_node=gpus_per_node(document, size.ranks_per_node))
         yield replace(
             base,
             description={**base.description, "label": label, **shape},
             settings=replace(base.settings, dc_num_shards=size.shards, local_batch_size=size.local_batch),
+            launcher=replace(base.launcher, batch=batch),
             study={"name": base.folder_name, "scaling": scaling},
             has_auto_shards=is_auto,
             gives_local_batch=base.gives_local_batch or not is_auto,
@@ -138,7 +145,7 @@ def parse_system_file(text: str, name: str) -> SystemFile:
         device = Given(machine.pop("device"), document.place("system", "device"))
         if given.setdefault("device", device).value != device.value:
             document.refuse(("run", "device"), f"this contradicts line {device.place.line}. Keep one.")
-    launcher = read_launcher(document, machine["nodes"])
+    launcher = read_launcher(document, machine["nodes"], machine["ranks_per_node"])
     kind = given["device"].value if "device" in given else "auto"
     container = read_container(document, machine, kind, local=launcher.kind == "local")
     implementation = read_implementation(document)

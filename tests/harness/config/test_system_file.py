@@ -175,6 +175,16 @@ def test_a_study_keeps_the_global_or_the_local_batch(tmp_path, given, expected):
     assert len({point.folder_name for point in points}) == len(points)
 
 
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [({}, [1, 2, 4]), ({"ranks_per_node": 2}, [1, 2, 2]), ({"accelerators_per_node": 8}, [8, 8, 8])],
+)
+def test_each_size_of_a_study_asks_slurm_for_the_gpus_of_its_ranks(tmp_path, machine, expected):
+    study = {"scaling": "strong", "ranks": [1, 2, 4]}
+    path = write_system(tmp_path, {"device": "cuda"} | machine, study=study, launcher={"kind": "slurm"})
+    assert [point.launcher.batch.gpus_per_node for point in read_systems(path)] == expected
+
+
 def test_a_strong_study_that_cannot_keep_its_batch_is_refused(tmp_path):
     with pytest.raises(InputError, match="3 replicas of 3 ranks cannot share the global batch of 4"):
         read_systems(write_system(tmp_path, study={"scaling": "strong", "ranks": [1, 3]}))
