@@ -24,21 +24,15 @@ def placement(system: System, machine: MeasuredMachine) -> Iterator[HealthCheck]
         yield HealthCheck("ranks", f"{text}, not {system.nodes} x {system.ranks_per_node}", remedy)
 
 
-def devices(system: System, machine: MeasuredMachine) -> Iterator[HealthCheck]:
+def devices(machine: MeasuredMachine) -> Iterator[HealthCheck]:
     ranks = machine.ranks
     models = Counter(rank.machine.get("accelerator_model_name", "CPU") for rank in ranks)
     text = ", ".join(f"{count} x {model}" for model, count in models.items())
     users = Counter((rank.host, rank.device_id) for rank in ranks if rank.device_id)
-    expects_accelerators = (
-        system.description.get("accelerators_per_node") and system.settings.device == "auto"
-    )
     if sharing := [rank for rank in ranks if rank.device_id and users[rank.host, rank.device_id] > 1]:
         yield HealthCheck("devices", f"{who(sharing)} share accelerators", "Bind each rank to its own.")
     elif len(models) > 1:
         yield HealthCheck("devices", f"they differ: {text}", "Ask for one kind of node.")
-    elif "CPU" in models and expects_accelerators:
-        remedy = "Check the driver, the PyTorch build and container.gpu, or set device: cpu."
-        yield HealthCheck("devices", "accelerators are declared, but the ranks found none", remedy)
     else:
         yield HealthCheck("devices", f"{text}, in {ranks[0].compute.precision}")
 

@@ -29,7 +29,7 @@ class HealthReport:
         machine = MeasuredMachine.of(ranks)
         found = (
             *checks.placement(system, machine),
-            *checks.devices(system, machine),
+            *checks.devices(machine),
             *checks.declared_hardware(system, machine),
             *checks.cores(machine),
             *checks.clocks(system, machine),
