@@ -67,6 +67,13 @@ def publish_description(system: System, folder: ResultFolder, stated: RunValues)
         atomic.write_json(folder.description, description.describe(system.description, stated))
 
 
+def publish_summary(folder: ResultFolder, content: Mapping[str, Any]) -> None:
+    """Also removes the temporary files that a killed harness left among the published ones."""
+    atomic.write_json(folder.summary, content)
+    for path in (folder.path, folder.description.parent):
+        atomic.remove_abandoned(path)
+
+
 def _publish(system: System, folder: ResultFolder) -> None:
     verdict = check_result(folder.path)
     if verdict.summary is None:
@@ -75,9 +82,7 @@ def _publish(system: System, folder: ResultFolder) -> None:
     if not folder.summary.exists():
         for run in range(rules.RUNS):
             draw_run_safely(folder.run(run), system.settings.target_dice)
-    atomic.write_json(folder.summary, verdict.summary.as_json())
-    for path in (folder.path, folder.description.parent):
-        atomic.remove_abandoned(path)
+    publish_summary(folder, verdict.summary.as_json())
 
 
 def _write_page(system: System, folder: ResultFolder, verdict: Verdict) -> None:
@@ -96,6 +101,14 @@ def _fom(summary: Summary) -> str:
     return f"{figure(summary.score.fom.value)} 1/Ms ({describe_interval(summary.score.fom)}){unfit}"
 
 
+def apply_gates(verdict: Verdict, folder: ResultFolder, acceptance: Acceptance) -> list[tuple[str, str]]:
+    """Adds their findings to the verdict and prints all. Returns the first rows of the closing table."""
+    judgement = acceptance.judge(verdict)
+    for finding in verdict.findings:
+        console.say(finding_text(finding))
+    return [("check", f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"), *judgement.rows()]
+
+
 def close_result(system: System, folder: ResultFolder, acceptance: Acceptance) -> Verdict:
     """Publishes a finished campaign, and judges it as a reviewer would, from its files."""
     _publish(system, folder)
@@ -104,10 +117,7 @@ def close_result(system: System, folder: ResultFolder, acceptance: Acceptance) -
     if summary:
         _write_page(system, folder, verdict)
         tables.run_table(summary).say()
-    judgement = acceptance.judge(verdict)
-    for finding in verdict.findings:
-        console.say(finding_text(finding))
-    rows = [("check", f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"), *judgement.rows()]
+    rows = apply_gates(verdict, folder, acceptance)
     if summary:
         rows += tables.facts(summary, acceptance.equal_epochs)
         if reason := tables.wide_spread(summary):

@@ -1,9 +1,8 @@
 """The end of a throughput measurement: its published files, its own check, and the closing table."""
 
-from fractalbench.harness.campaign.closing import publish_description
+from fractalbench.harness.campaign.closing import apply_gates, publish_description, publish_summary
 from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import Verdict, check_result
-from fractalbench.harness.compliance.formats import finding_text
 from fractalbench.harness.config.system import System
 from fractalbench.harness.report import throughput, throughput_page
 from fractalbench.harness.results import description
@@ -24,9 +23,7 @@ def _publish(system: System, folder: ResultFolder) -> None:
     if verdict.throughput is None:
         return
     publish_description(system, folder, _first_whole_run(verdict).stated)
-    atomic.write_json(folder.summary, verdict.throughput.as_json())
-    for path in (folder.path, folder.description.parent):
-        atomic.remove_abandoned(path)
+    publish_summary(folder, verdict.throughput.as_json())
 
 
 def _write_page(system: System, folder: ResultFolder, verdict: Verdict, summary: ThroughputSummary) -> None:
@@ -48,9 +45,6 @@ def close_throughput(system: System, folder: ResultFolder, acceptance: Acceptanc
     if summary:
         _write_page(system, folder, verdict, summary)
         throughput.say_instances(summary)
-    judgement = acceptance.judge(verdict)
-    for finding in verdict.findings:
-        console.say(finding_text(finding))
-    rows = [("check", f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"), *judgement.rows()]
+    rows = apply_gates(verdict, folder, acceptance)
     console.say_rows(rows + (throughput.closing_rows(summary) if summary else []))
     return verdict.passed
