@@ -112,6 +112,11 @@ class Places:
     def data(self, settings: Settings) -> DataFolder:
         return DataFolder.within(self.dataset_dir.absolute(), settings)
 
+    def training_data(self, settings: Settings, stage_dir: Path | None) -> Path:
+        """The folder from which training reads: the data set, or each node's copy of it."""
+        shared = self.data(settings).path
+        return stage_dir / shared.name if stage_dir else shared
+
 
 def resolve(problem: rules.Problem, given: Mapping[str, Any], ranks: int) -> Settings:
     values = defaults(rules.schema("settings")) | dict(problem.settings)

@@ -98,9 +98,7 @@ class System:
 
     @property
     def training_data(self) -> Path:
-        """The folder from which training reads."""
-        shared = self.places.data(self.settings).path
-        return self.stage_dir / shared.name if self.stage_dir else shared
+        return self.places.training_data(self.settings, self.stage_dir)
 
     def result(self, results: Path) -> ResultFolder:
         names = (self.submitter, self.folder_name, self.problem.name)

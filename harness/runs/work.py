@@ -90,7 +90,7 @@ class Work:
 
     @property
     def training_data(self) -> Path:
-        return self.stage_dir / self.shared_data.name if self.stage_dir else self.shared_data
+        return self.places.training_data(self.settings, self.stage_dir)
 
     def job(self, dataset: Path, work_dir: Path, files: RunFiles, stall_timeout: float) -> Job:
         return Job(
