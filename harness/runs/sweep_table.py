@@ -10,6 +10,7 @@ from typing import Self
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.results.run import read_run
 from fractalbench.harness.runs.run_folder import RunPlan
+from fractalbench.harness.scoring import score
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import figure
 from fractalbench.reference.job import Outcome
@@ -43,7 +44,7 @@ class EndedRun:
 
     @property
     def fom(self) -> float | None:
-        return 1e6 / self.seconds if self.succeeded and self.seconds else None
+        return score.fom(self.seconds) if self.succeeded and self.seconds else None
 
 
 def _fom_text(fom: float | None) -> str:
