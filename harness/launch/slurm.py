@@ -35,7 +35,6 @@ class QueueEntry:
     """A job that has not ended."""
 
     id: str
-    name: str
     state: str
     reason: str
     elapsed: str
@@ -70,12 +69,12 @@ def clusters(batch: BatchSettings) -> list[str]:
 
 def queue(options: Sequence[str] = ()) -> list[QueueEntry]:
     """This user's jobs."""
-    fields = _FIELD.join(("", "%A", "%j", "%T", "%r", "%M", "%S", "%o")) + _RECORD
+    fields = _FIELD.join(("", "%A", "%T", "%r", "%M", "%S", "%o")) + _RECORD
     text = ask("squeue", "--all", "--noheader", f"--user={os.getuid()}", f"--format={fields}", *options)
     records = (record.split(_FIELD)[1:] for record in text.split(_RECORD)[:-1])
     return [
-        QueueEntry(job, name, state, reason, elapsed, start, Path(script))
-        for job, name, state, reason, elapsed, start, script in records
+        QueueEntry(job, state, reason, elapsed, start, Path(script))
+        for job, state, reason, elapsed, start, script in records
     ]
 
 
