@@ -17,7 +17,7 @@ class BatchSettings:
 
 @dataclass(frozen=True)
 class LauncherSettings:
-    """A campaign stores these by name, so a renamed field would stop it from continuing."""
+    """A campaign stores all but `stall_timeout` and `batch` by name, and continues only with the same."""
 
     kind: str
     stall_timeout: float

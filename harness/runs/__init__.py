@@ -1,1 +1,1 @@
-"""Work outside a campaign, which has no score."""
+"""The one path that builds and launches a job, scored or not, and the unscored runs."""
