@@ -6,17 +6,15 @@ from typing import Any
 from fractalbench import rules
 from fractalbench.harness.campaign.measurement import Measurement
 from fractalbench.harness.campaign.start_gate import StartGate
+from fractalbench.harness.launch.instances import OutcomeOrError
 from fractalbench.harness.launch.launchers import Shape
 from fractalbench.harness.launch.task import Task
 from fractalbench.harness.runs.runner import Runner, refuse_training_on_cpus
 from fractalbench.harness.terminal import console
 from fractalbench.harness.terminal.text import counted
-from fractalbench.reference.job import Outcome
 from fractalbench.reference.runtime.errors import BenchmarkError, InputError, RunError
 from fractalbench.reference.runtime.log import RunLog
 from fractalbench.reference.runtime.watchdog import START_UP_FACTOR
-
-Ending = Outcome | RunError
 
 # Of more than these, the epochs are not printed, and of more deaths only the numbers.
 _FOLLOWED_INSTANCES = 8
@@ -94,7 +92,7 @@ class ThroughputMeasurement(Measurement):
         self._state.instances_began = True
         self._state.save(self.folder)
 
-    def _launch(self, runner: Runner, tasks: Sequence[Task]) -> list[Ending]:
+    def _launch(self, runner: Runner, tasks: Sequence[Task]) -> list[OutcomeOrError]:
         gate = StartGate(tasks, START_UP_FACTOR * self.system.launcher.stall_timeout)
         ended: set[int] = set()
         console.say(f"throughput: starting {counted(len(tasks), 'instance')}")
@@ -135,13 +133,13 @@ class ThroughputMeasurement(Measurement):
         log.events({key: value for key, value in header.items() if key not in present})
 
 
-def _cause(task: Task, ending: Ending) -> str:
+def _cause(task: Task, ending: OutcomeOrError) -> str:
     if isinstance(ending, RunError):
         return str(ending)
     return f"{task.title} ended ({ending.message}), but its log has no run_stop. See {task.console}."
 
 
-def _name_the_dead(dead: Sequence[int], tasks: Sequence[Task], endings: Sequence[Ending]) -> None:
+def _name_the_dead(dead: Sequence[int], tasks: Sequence[Task], endings: Sequence[OutcomeOrError]) -> None:
     for number in dead[:_EXPLAINED_DEATHS]:
         console.warn(_cause(tasks[number], endings[number]))
     if len(dead) > _EXPLAINED_DEATHS:

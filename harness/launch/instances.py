@@ -18,6 +18,7 @@ from fractalbench.reference.runtime.errors import RunError
 from fractalbench.reference.runtime.stop import StopRequest
 
 Observer = Callable[[int, Mapping[str, Any]], None]
+OutcomeOrError = Outcome | RunError
 _SHORTEST_PAUSE_S = 0.1
 # The harness shares the file system with the trainings that it times.
 _LOOKS_A_SECOND = 200
@@ -40,7 +41,7 @@ def _prepare(tasks: Sequence[Task], launch_file: Path, site: Site, shape: Shape)
 
 def _ending(
     monitor: JobMonitor, status: int | None, lost: Mapping[int, int], stop: StopRequest, output: Path
-) -> Outcome | RunError | None:
+) -> OutcomeOrError | None:
     """None while the instance goes on."""
     work = monitor.task.job.work
     try:
@@ -70,7 +71,7 @@ def launch_together(
     observer: Observer,
     stop: StopRequest,
     watch: Callable[[], object] | None = None,
-) -> list[Outcome | RunError]:
+) -> list[OutcomeOrError]:
     """Task N gets the Nth equal run of the ranks. `folder` is for the files of the launch itself.
 
     The observer hears each task's progress, and then `{"ended": True}`. `watch` is called after each look
@@ -80,7 +81,7 @@ def launch_together(
     output = folder.absolute() / "launcher.txt"
     _prepare(tasks, launch_file, site, shape)
     running = {instance: JobMonitor(task) for instance, task in enumerate(tasks)}
-    endings: dict[int, Outcome | RunError] = {}
+    endings: dict[int, OutcomeOrError] = {}
     ranks = tasks[0].job.ranks
     pause_s = max(_SHORTEST_PAUSE_S, len(tasks) / _LOOKS_A_SECOND)
     patience = Patience()

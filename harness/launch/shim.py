@@ -19,6 +19,7 @@ from fractalbench.harness.launch.container import is_inside
 from fractalbench.harness.launch.launch_file import LaunchFile, SharedLaunchFile
 from fractalbench.harness.launch.launchers import RANK_VARIABLES, rank_variables
 from fractalbench.harness.launch.meter import Meter
+from fractalbench.reference.runtime import stop
 from fractalbench.reference.runtime.errors import InputError, describe
 from fractalbench.reference.runtime.failures import Failure
 from fractalbench.reference.runtime.ranks import Rank, identify
@@ -48,7 +49,7 @@ def _wait(child: subprocess.Popen[bytes], parent: int, meter: Meter | None) -> s
         passed_on.add(number)
         child.send_signal(number)
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+    for number in stop.SIGNALS:
         signal.signal(number, pass_on)
     signal.signal(signal.SIGHUP, lambda *_: pass_on(signal.SIGKILL))
     while child.returncode is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fractalbench.harness.jobs.parameters import write_parameters
 from fractalbench.harness.jobs.stage import TARGET_VARIABLE
-from fractalbench.harness.launch.instances import launch_together
+from fractalbench.harness.launch.instances import Observer, OutcomeOrError, launch_together
 from fractalbench.harness.launch.joined import Leader
 from fractalbench.harness.launch.launchers import Shape
 from fractalbench.harness.launch.meter import Power
@@ -113,9 +113,9 @@ class Runner:
         self,
         tasks: Sequence[Task],
         shape: Shape,
-        observer: Callable[[int, Mapping[str, Any]], None],
+        observer: Observer,
         watch: Callable[[], None],
-    ) -> list[Outcome | RunError]:
+    ) -> list[OutcomeOrError]:
         """In one launch of `shape`. `observer` gets each event with the number of its task."""
         folder = tasks[0].job.work_dir.parent
         return launch_together(tasks, folder, self.site, shape, observer, self.stop, watch)
