@@ -1,6 +1,5 @@
 """The sections of a system file that say what is started, and how."""
 
-import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,9 @@ from pathlib import Path
 from fractalbench import rules
 from fractalbench.harness.config.document import Document
 from fractalbench.harness.config.settings import defaults, user_path
-from fractalbench.harness.launch.launchers import PLACEHOLDERS
+from fractalbench.harness.launch.launchers import PLACEHOLDER, PLACEHOLDERS
 from fractalbench.harness.launch.settings import BatchSettings, LauncherSettings
+from fractalbench.harness.results.description import declares_accelerators
 
 _USED_BY = {
     "command": ("custom",),
@@ -40,7 +40,7 @@ def argv_of(document: Document, section: str, key: str) -> tuple[str, ...]:
 
 def _check_template(document: Document, template: tuple[str, ...]) -> None:
     for word in template:
-        for name in re.findall(r"(?<!\$)\{(\w+)\}", word):
+        for name in PLACEHOLDER.findall(word):
             if name not in PLACEHOLDERS:
                 known = ", ".join(f"{{{placeholder}}}" for placeholder in PLACEHOLDERS)
                 document.refuse(("launcher", "command"), f"{{{name}}} is no placeholder. Use {known}.")
@@ -64,27 +64,27 @@ def _check_kind(document: Document, kind: str, nodes: int) -> None:
             )
 
 
-def _gpus_per_node(document: Document) -> int:
+def gpus_per_node(document: Document, ranks_per_node: int) -> int:
     """As declared, or else one for each rank of a GPU device."""
     machine = document.values.get("system", {})
     device = document.values.get("run", {}).get("device", machine.get("device"))
     if device == "cpu":
         return 0
-    has_gpus = device in ("cuda", "xpu") or machine.get("accelerator_model_name", "N/A") != "N/A"
-    return int(machine.get("accelerators_per_node", machine.get("ranks_per_node", 1) if has_gpus else 0))
+    has_gpus = device in ("cuda", "xpu") or declares_accelerators(machine)
+    return int(machine.get("accelerators_per_node", ranks_per_node if has_gpus else 0))
 
 
-def _read_batch(document: Document) -> BatchSettings:
+def _read_batch(document: Document, ranks_per_node: int) -> BatchSettings:
     section = document.values.get("launcher", {})
     options = argv_of(document, "launcher", "sbatch_options")
     named = {key: section.get(key) for key in ("partition", "account", "time_limit")}
     for key, text in (named | {"sbatch_options": " ".join(options)}).items():
         if text and not text.isprintable():
             document.refuse(("launcher", key), "an #SBATCH line cannot hold a control character. Remove it.")
-    return BatchSettings(**named, options=options, gpus_per_node=_gpus_per_node(document))
+    return BatchSettings(**named, options=options, gpus_per_node=gpus_per_node(document, ranks_per_node))
 
 
-def read_launcher(document: Document, nodes: int) -> LauncherSettings:
+def read_launcher(document: Document, nodes: int, ranks_per_node: int) -> LauncherSettings:
     values = defaults(rules.schema("system")["properties"]["launcher"]) | document.values.get("launcher", {})
     settings = LauncherSettings(
         kind=values["kind"],
@@ -93,7 +93,7 @@ def read_launcher(document: Document, nodes: int) -> LauncherSettings:
         options=argv_of(document, "launcher", "options"),
         wrapper=argv_of(document, "launcher", "wrapper"),
         env=values.get("env", {}),
-        batch=_read_batch(document),
+        batch=_read_batch(document, ranks_per_node),
     )
     _check_template(document, settings.command)
     if settings.wrapper and settings.wrapper[0].startswith("-"):

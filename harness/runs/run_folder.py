@@ -3,8 +3,9 @@
 import itertools
 import json
 import math
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -16,9 +17,11 @@ from fractalbench import rules
 from fractalbench.harness.config import layers
 from fractalbench.harness.config.faults import Fault, Place, refusal
 from fractalbench.harness.config.layers import Choice
-from fractalbench.harness.config.settings import Given, Places, group
+from fractalbench.harness.config.settings import Given, Places, group, user_path
 from fractalbench.harness.planning.runnable import checked_settings
+from fractalbench.harness.results.log import read_log
 from fractalbench.harness.runs.work import RunFiles
+from fractalbench.reference.job import Outcome
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import atomic
 from fractalbench.reference.runtime.errors import InputError
@@ -58,6 +61,25 @@ def stored_runs(folder: Path) -> list[Path]:
     return sorted(path.parent for path in folder.glob("[0-9][0-9][0-9]_*/run.json"))
 
 
+def earlier_outcome(folder: Path) -> Outcome | None:
+    """None unless the run in the folder has finished."""
+    stops = read_log(RunFiles.within(folder).log, folder).all("run_stop")
+    if not stops:
+        return None
+    ending = stops[0].metadata
+    message = f"nothing was run, as it had finished: {ending.get('reason')}"
+    return Outcome("success" if ending.get("status") == "success" else "failed", message)
+
+
+def require_absent(folder: Path, names: Iterable[str]) -> None:
+    """A new run or sweep writes under these names, and must not replace what somebody else left there."""
+    if found := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(
+            f"{folder} holds no run to continue, and a new one would write over its {', '.join(found)}. "
+            "Name another --run-dir, or move that away."
+        )
+
+
 @dataclass(frozen=True)
 class RunPlan:
     settings: Settings
@@ -74,7 +96,10 @@ class RunPlan:
 
     @classmethod
     def continued(cls, folder: Path, problem: str | None, choice: Choice, ranks: int | None) -> Self:
-        """The stored run, with the machine settings of `choice`. Other changes are refused."""
+        """The stored run, with the machine settings of `choice` unless it has finished.
+
+        Other changes are refused.
+        """
         try:
             stored = json.loads((folder / "run.json").read_bytes())
             version = stored["format_version"]
@@ -92,16 +117,33 @@ class RunPlan:
         local = math.ceil(batch / Layout.of(plan.settings, plan.ranks).replicas)
         if faults := list(_changes(folder, before, asked, local, batch)):
             raise refusal(faults)
+        if earlier_outcome(folder):
+            as_it_ran = cls.fresh(None, before, stored_ranks)
+            # A sweep's medians are over equal plans, and its unfinished runs have the places as asked.
+            return replace(as_it_ran, places=plan.places, global_batch=batch)
         return replace(plan, settings=replace(plan.settings, local_batch_size=local), global_batch=batch)
 
-    def store(self, folder: Path) -> None:
+    def _settings_text(self) -> bytes:
         values = asdict(self.settings) | {
             "dc_num_shards": list(self.settings.dc_num_shards),
             "dataset_dir": str(self.places.dataset_dir.absolute()),
             "checkpoint_dir": str(self.places.checkpoint_dir),
         }
+        return yaml.safe_dump(values, sort_keys=False).encode()
+
+    def require_free(self, folder: Path) -> None:
+        """For a new run. The folder may hold anything that the run would leave alone."""
+        files = RunFiles.within(folder)
+        outputs = [path.name for path in (files.log, files.stats, files.weights, files.console)]
+        # An attempt that died within `store` has left its settings, and no run.json.
+        settings = folder / "settings.yml"
+        is_own = settings.is_file() and settings.read_bytes() == self._settings_text()
+        inputs = [] if is_own else [settings.name]
+        require_absent(folder, [*inputs, "run.json", "restart.sh", *outputs, "figures"])
+
+    def store(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        atomic.write_bytes(folder / "settings.yml", yaml.safe_dump(values, sort_keys=False).encode())
+        atomic.write_bytes(folder / "settings.yml", self._settings_text())
         content = {
             "format_version": FORMAT_VERSION,
             "ranks": self.ranks,
@@ -110,15 +152,22 @@ class RunPlan:
         atomic.write_json(folder / "run.json", content)
 
     def files(self, folder: Path) -> RunFiles:
-        return replace(RunFiles.within(folder), checkpoints=self._checkpoints(folder))
+        return replace(RunFiles.within(folder), checkpoints=_checkpoints(folder, self.places.checkpoint_dir))
 
-    def _checkpoints(self, folder: Path) -> Path:
-        """Runs that share an absolute checkpoint_dir each get their own folder in it."""
-        checkpoint_dir = self.places.checkpoint_dir
-        folder = folder.resolve()
-        if checkpoint_dir.is_absolute():
-            return checkpoint_dir / folder.relative_to(folder.anchor)
-        return folder / checkpoint_dir
+
+def _checkpoints(folder: Path, checkpoint_dir: Path) -> Path:
+    """Runs that share an absolute checkpoint_dir each get their own folder in it."""
+    folder = folder.resolve()
+    if checkpoint_dir.is_absolute():
+        return checkpoint_dir / folder.relative_to(folder.anchor)
+    return folder / checkpoint_dir
+
+
+def _is_same(folder: Path, key: str, before: Given, asked: Given) -> bool:
+    if key == "checkpoint_dir":
+        old, new = (_checkpoints(folder, user_path(given.value)) for given in (before, asked))
+        return os.path.realpath(old) == os.path.realpath(new)
+    return bool(before.value == asked.value)
 
 
 def _changes(folder: Path, before: Choice, asked: Choice, local: int, batch: int) -> Iterator[Fault]:
@@ -126,7 +175,7 @@ def _changes(folder: Path, before: Choice, asked: Choice, local: int, batch: int
     started = (folder / "train_stats.csv").exists()
     for key, given in asked.items():
         is_fixed = group(key) in ("problem", "method") or (started and key in ("precision", "checkpoint_dir"))
-        if is_fixed and given.value != before[key].value:
+        if is_fixed and not _is_same(folder, key, before[key], given):
             message = f"the run in {folder} has {key} {before[key].value}, not {given.value}."
             yield Fault(given.place, f"{message} Leave this out, or start a new run.")
         elif key == "local_batch_size" and given.value != local:

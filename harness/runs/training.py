@@ -7,7 +7,6 @@ from fractalbench.harness.config import layers
 from fractalbench.harness.launch.joined import follow
 from fractalbench.harness.planning import estimates, plan
 from fractalbench.harness.report.figures import draw_run_safely
-from fractalbench.harness.results.log import read_log
 from fractalbench.harness.runs import local, run_folder
 from fractalbench.harness.runs.restart_script import write_restart_script
 from fractalbench.harness.runs.run_folder import RunPlan
@@ -55,8 +54,7 @@ def _stored_names(request: TrainRequest) -> list[str]:
     return [_SINGLE if path == top else path.name for path in stored]
 
 
-def _plans(request: TrainRequest, ranks: int | None) -> dict[str, RunPlan]:
-    stored = _stored_names(request)
+def _plans(request: TrainRequest, stored: list[str], ranks: int | None) -> dict[str, RunPlan]:
     choices = request.settings.choices
     if len(choices) > 1:
         by_name = dict(zip(run_folder.sweep_names(choices), choices, strict=True))
@@ -77,6 +75,24 @@ def _plans(request: TrainRequest, ranks: int | None) -> dict[str, RunPlan]:
     return plans
 
 
+def _require_free(top: Path, plans: dict[str, RunPlan], stored: list[str]) -> None:
+    if _SINGLE not in plans and not stored:
+        run_folder.require_absent(top, ["restart.sh"])
+    for name, run in plans.items():
+        if name not in stored:
+            run.require_free(top / name)
+
+
+def _store(top: Path, plans: dict[str, RunPlan], rank: Rank, nodes: int) -> None:
+    """The files of a finished run go on saying how it ran."""
+    unfinished = {name: run for name, run in plans.items() if not run_folder.earlier_outcome(top / name)}
+    for name, run in unfinished.items():
+        run.store(top / name)
+        write_restart_script(top / name, rank, nodes, run.ranks)
+    if unfinished and _SINGLE not in plans:
+        write_restart_script(top, rank, nodes, None)
+
+
 def _say_plan(run: RunPlan, folder: Path) -> None:
     layout = Layout.of(run.settings, run.ranks)
     console.say(
@@ -88,11 +104,8 @@ def _say_plan(run: RunPlan, folder: Path) -> None:
 
 def _train(ranks: local.LocalRanks, run: RunPlan, folder: Path, verified: set[Path]) -> Outcome:
     """`verified` holds the manifests of the data sets that this command has seen to be whole."""
-    files = run.files(folder)
-    if stops := read_log(files.log, folder).all("run_stop"):
-        ending = stops[0].metadata
-        message = f"nothing was run, as it had finished: {ending.get('reason')}"
-        return Outcome("success" if ending.get("status") == "success" else "failed", message)
+    if earlier := run_folder.earlier_outcome(folder):
+        return earlier
 
     runner = ranks.runner(folder / ".work")
     work = ranks.work(run.settings, run.places, run.ranks, run.global_batch)
@@ -102,7 +115,7 @@ def _train(ranks: local.LocalRanks, run: RunPlan, folder: Path, verified: set[Pa
         if outcome.status != "success":
             return outcome
         verified.add(manifest)
-    return runner.run(runner.task("train", "train", work, files=files))
+    return runner.run(runner.task("train", "train", work, files=run.files(folder)))
 
 
 def _train_all(ranks: local.LocalRanks, plans: dict[str, RunPlan], top: Path) -> int:
@@ -130,16 +143,14 @@ def train(request: TrainRequest, rank: Rank) -> int:
         follow(meeting_folder, rank)
         return 0
     with local.leading(meeting_folder, rank) as ranks:
-        plans = _plans(request, _ranks(request.ranks, rank))
+        stored = _stored_names(request)
+        plans = _plans(request, stored, _ranks(request.ranks, rank))
         if rank.size == 1:
             for run in plans.values():
                 plan.require_room(run.settings, run.places, run.ranks)
         top = request.run_dir or run_folder.new_folder(places.base_run_dir, places.job_name)
         top.mkdir(parents=True, exist_ok=True)
         with lock.exclusive(top / ".lock", str(top)):
-            for name, run in plans.items():
-                run.store(top / name)
-                write_restart_script(top / name, rank, ranks.nodes, run.ranks)
-            if _SINGLE not in plans:
-                write_restart_script(top, rank, ranks.nodes, None)
+            _require_free(top, plans, stored)
+            _store(top, plans, rank, ranks.nodes)
             return _train_all(ranks, plans, top)

@@ -175,9 +175,36 @@ def test_a_study_keeps_the_global_or_the_local_batch(tmp_path, given, expected):
     assert len({point.folder_name for point in points}) == len(points)
 
 
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [({}, [1, 2, 4]), ({"ranks_per_node": 2}, [1, 2, 2]), ({"accelerators_per_node": 8}, [8, 8, 8])],
+)
+def test_each_size_of_a_study_asks_slurm_for_the_gpus_of_its_ranks(tmp_path, machine, expected):
+    study = {"scaling": "strong", "ranks": [1, 2, 4]}
+    path = write_system(tmp_path, {"device": "cuda"} | machine, study=study, launcher={"kind": "slurm"})
+    assert [point.launcher.batch.gpus_per_node for point in read_systems(path)] == expected
+
+
 def test_a_strong_study_that_cannot_keep_its_batch_is_refused(tmp_path):
     with pytest.raises(InputError, match="3 replicas of 3 ranks cannot share the global batch of 4"):
         read_systems(write_system(tmp_path, study={"scaling": "strong", "ranks": [1, 3]}))
+
+
+@pytest.mark.parametrize(
+    ("model", "declared", "gpu"),
+    [
+        *((model, False, "none") for model in ("N/A", "n/a", "none", "not applicable", "-", "0")),
+        ("NVIDIA H100", True, "nvidia"),
+        ("AMD Instinct MI300A", True, "amd"),
+    ],
+)
+def test_the_plan_slurm_and_the_container_agree_on_whether_a_model_is_named(tmp_path, model, declared, gpu):
+    sections = {"launcher": {"kind": "slurm"}, "container": {"runtime": "docker", "image": "image"}}
+    path = write_system(tmp_path, {"device": "auto", "accelerator_model_name": model}, **sections)
+    (system,) = read_systems(path)
+    assert system.declares_accelerators == declared
+    assert system.launcher.batch.gpus_per_node == int(declared)
+    assert system.container.gpu == gpu
 
 
 def test_init_writes_a_valid_file_and_overwrites_nothing(here, tmp_path):
