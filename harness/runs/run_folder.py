@@ -21,6 +21,7 @@ from fractalbench.harness.config.settings import Given, Places, group, user_path
 from fractalbench.harness.planning.runnable import checked_settings
 from fractalbench.harness.results.log import read_log
 from fractalbench.harness.runs.work import RunFiles
+from fractalbench.harness.terminal import console
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.layout import Layout
 from fractalbench.reference.runtime import atomic
@@ -71,13 +72,14 @@ def earlier_outcome(folder: Path) -> Outcome | None:
     return Outcome("success" if ending.get("status") == "success" else "failed", message)
 
 
-def require_absent(folder: Path, names: Iterable[str]) -> None:
-    """A new run or sweep writes under these names, and must not replace what somebody else left there."""
-    if found := [name for name in names if os.path.lexists(folder / name)]:
-        raise InputError(
-            f"{folder} holds no run to continue, and a new one would write over its {', '.join(found)}. "
-            "Name another --run-dir, or move that away."
-        )
+def move_aside(folder: Path, names: Iterable[str]) -> None:
+    """A new run or sweep writes under these names, and must not destroy what somebody else left there."""
+    for name in names:
+        if os.path.lexists(folder / name):
+            numbered = (folder / f"{name}.before-{number}" for number in itertools.count(1))
+            aside = next(path for path in numbered if not os.path.lexists(path))
+            (folder / name).rename(aside)
+            console.warn(f"a new run writes its own {folder / name}, so that one is now {aside.name}")
 
 
 @dataclass(frozen=True)
@@ -131,15 +133,15 @@ class RunPlan:
         }
         return yaml.safe_dump(values, sort_keys=False).encode()
 
-    def require_free(self, folder: Path) -> None:
-        """For a new run. The folder may hold anything that the run would leave alone."""
+    def make_room(self, folder: Path) -> None:
+        """For a new run."""
         files = RunFiles.within(folder)
         outputs = [path.name for path in (files.log, files.stats, files.weights, files.console)]
         # An attempt that died within `store` has left its settings, and no run.json.
         settings = folder / "settings.yml"
         is_own = settings.is_file() and settings.read_bytes() == self._settings_text()
         inputs = [] if is_own else [settings.name]
-        require_absent(folder, [*inputs, "run.json", "restart.sh", *outputs, "figures"])
+        move_aside(folder, [*inputs, "restart.sh", *outputs, "figures"])
 
     def store(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

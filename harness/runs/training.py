@@ -75,12 +75,12 @@ def _plans(request: TrainRequest, stored: list[str], ranks: int | None) -> dict[
     return plans
 
 
-def _require_free(top: Path, plans: dict[str, RunPlan], stored: list[str]) -> None:
+def _make_room(top: Path, plans: dict[str, RunPlan], stored: list[str]) -> None:
     if _SINGLE not in plans and not stored:
-        run_folder.require_absent(top, ["restart.sh"])
+        run_folder.move_aside(top, ["restart.sh"])
     for name, run in plans.items():
         if name not in stored:
-            run.require_free(top / name)
+            run.make_room(top / name)
 
 
 def _store(top: Path, plans: dict[str, RunPlan], rank: Rank, nodes: int) -> None:
@@ -151,6 +151,6 @@ def train(request: TrainRequest, rank: Rank) -> int:
         top = request.run_dir or run_folder.new_folder(places.base_run_dir, places.job_name)
         top.mkdir(parents=True, exist_ok=True)
         with lock.exclusive(top / ".lock", str(top)):
-            _require_free(top, plans, stored)
+            _make_room(top, plans, stored)
             _store(top, plans, rank, ranks.nodes)
             return _train_all(ranks, plans, top)

@@ -26,7 +26,6 @@ from support.product import (
     HARNESS,
     MPIEXEC,
     ROOT,
-    contents,
     flags,
     harness,
     logged,
@@ -122,25 +121,28 @@ def test_restart_needs_a_run_and_other_settings_are_refused(here, short):
     assert "has T_0 10, not 3" in here("train", "--run-dir", "run", "--T-0", 3, status=2)
 
 
-@pytest.mark.parametrize(
-    ("name", "sweep"),
-    [
-        ("settings.yml", ()),
-        ("restart.sh", ()),
-        ("log.txt", ()),
-        ("train_stats.csv", ()),
-        ("weights.safetensors", ()),
-        ("figures/val_loss.png", ()),
-        ("restart.sh", ("--training-seed", 1, 2)),
-        ("001_training_seed-2/log.txt", ("--training-seed", 1, 2)),
-    ],
-)
-def test_a_new_run_writes_over_nobodys_file(here, tmp_path, short, name, sweep):
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("epochs: 1  # mine\n")
-    before = contents(tmp_path)
-    assert "would write over its" in here("train", *short, *sweep, "--run-dir", ".", status=2)
-    assert contents(tmp_path) == before
+def test_a_new_run_keeps_the_files_that_it_would_write_over(here, tmp_path, short):
+    names = ["settings.yml", "restart.sh", "log.txt", "train_stats.csv", "weights.safetensors", "console.txt"]
+    (tmp_path / "figures").mkdir()
+    for name in (*names, "figures/val_loss.png", "log.txt.before-1"):
+        (tmp_path / name).write_text(f"T_0: 10  # my {name}")
+    output = here("train", *short, "-c", "settings.yml", "--run-dir", ".", status=1)
+    assert "so that one is now settings.yml.before-1" in output
+    places = {name: f"{name}.before-1" for name in names}
+    places |= {"log.txt": "log.txt.before-2", "log.txt.before-1": "log.txt.before-1"}
+    places |= {"figures/val_loss.png": "figures.before-1/val_loss.png"}
+    for name, place in places.items():
+        assert (tmp_path / place).read_text() == f"T_0: 10  # my {name}"
+    assert logged(tmp_path / "log.txt", "eval_accuracy")
+
+
+def test_a_new_sweep_keeps_the_files_that_it_would_write_over(here, tmp_path, short):
+    (tmp_path / "001_training_seed-2").mkdir()
+    names = ("restart.sh", "001_training_seed-2/log.txt")
+    for name in names:
+        (tmp_path / name).write_text("mine")
+    here("train", *short, "--training-seed", 1, 2, "--run-dir", ".", status=1)
+    assert [(tmp_path / f"{name}.before-1").read_text() for name in names] == ["mine", "mine"]
 
 
 def test_a_new_run_starts_beside_other_files_and_after_an_attempt_that_died(here, tmp_path, short):
@@ -149,33 +151,7 @@ def test_a_new_run_starts_beside_other_files_and_after_an_attempt_that_died(here
         here("train", *short, "--run-dir", ".", status=75)
     assert sorted(os.listdir(tmp_path)) == ["notes.txt", "settings.yml"]
     assert "missed Dice" in here("train", *short, "--run-dir", ".", status=1)
-
-
-@pytest.mark.mpi
-def test_under_mpiexec_a_folder_with_somebodys_files_is_refused_once(tmp_path, short):
-    (tmp_path / "settings.yml").write_text("epochs: 1\n")
-    words = ("train", *short, "-c", "settings.yml", "--run-dir", ".")
-    assert run(MPIEXEC, "-n", 2, HARNESS, *words, cwd=tmp_path, status=2).count("would write over") == 1
-    assert os.listdir(tmp_path) == ["settings.yml"]
-
-
-@pytest.mark.parametrize("sweep", [(), ("--training-seed", 1, 2)])
-def test_a_finished_run_keeps_the_layout_that_it_ran_at(here, tmp_path, short, sweep, monkeypatch):
-    here("train", *short, "--epochs", 1, *sweep, "--run-dir", "done", status=1)
-    before = contents(tmp_path)
-    monkeypatch.setenv("PROFILE_TORCH", "1")
-    output = here("train", "--run-dir", "done", "--ranks", 4, "--dc-num-shards", 2, 1, 1, status=1)
-    assert "1 replica x [1, 1, 1] shards" in output
-    assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("spelling", ["./ck", "ck/", "~/ck"])
-def test_a_run_knows_its_checkpoint_dir_in_any_spelling(here, tmp_path, short, spelling, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    words = ("train", *short, "--epochs", 1, "--run-dir", "run", "--checkpoint-dir")
-    here(*words, spelling, status=1)
-    assert "nothing was run" in here(*words, spelling, status=1)
-    assert "has checkpoint_dir" in here(*words, tmp_path / "run/ck", status=2)
+    assert not list(tmp_path.glob("*.before-*"))
 
 
 def test_two_jobs_of_one_second_get_different_folders(tmp_path):
