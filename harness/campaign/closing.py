@@ -103,10 +103,14 @@ def _fom(summary: Summary) -> str:
 
 def apply_gates(verdict: Verdict, folder: ResultFolder, acceptance: Acceptance) -> list[tuple[str, str]]:
     """Adds their findings to the verdict and prints all. Returns the first rows of the closing table."""
+    keeps_the_rules = verdict.passed
     judgement = acceptance.judge(verdict)
     for finding in verdict.findings:
         console.say(finding_text(finding))
-    return [("check", f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"), *judgement.rows()]
+    check = f"{'passed' if verdict.passed else 'FAILED'}: {folder.path}"
+    if keeps_the_rules and not verdict.passed:
+        check += " keeps the rules, but did not pass a gate"
+    return [("check", check), *judgement.rows()]
 
 
 def close_result(system: System, folder: ResultFolder, acceptance: Acceptance) -> Verdict:

@@ -48,10 +48,14 @@ def discrediting_fault(verdict: Verdict) -> Finding | None:
 
 
 def read_baseline(path: Path) -> Summary | ThroughputSummary:
-    verdict = check_result(path) if path.is_dir() else None
-    if verdict and verdict.passed and (summary := verdict.summary or verdict.throughput):
+    if not path.is_dir():
+        raise InputError(f"the baseline {path} is not a folder. Name the one that holds a result's logs.")
+    verdict = check_result(path)
+    if verdict.passed and (summary := verdict.summary or verdict.throughput):
         return summary
-    raise InputError(f"the baseline {path} is no result that passes `harness check`. Name one.")
+    faults = [f"{one.rule}: {one.message}. {one.remedy}" for one in verdict.findings if one.is_fault]
+    cause = one_line(faults[0]) if faults else "Name one."
+    raise InputError(f"the baseline {path} is no result that passes `harness check`. {cause}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 import json
 import random
+import re
+import shutil
 import statistics
 from unittest import mock
 from xml.etree import ElementTree
@@ -12,7 +14,7 @@ from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import check_result
 from support import timings
 from support.forgery import Edit, variant
-from support.product import summary_of, write_system
+from support.product import ROOT, run, summary_of, write_system
 from support.timings import H100
 
 
@@ -167,6 +169,24 @@ def test_no_gate_passes_on_figures_from_logs_that_break_the_rules(here, result):
         log["target_dice"] = 0.5
     (checked,) = json.loads(here("check", result, "--min-fom", 1, "--format", "json", status=1))["checked"]
     assert (checked["gates"], "No gate was applied" in checked["remarks"][0]) == ([], True)
+
+
+@pytest.mark.parametrize("page", ["first-day.md", "comparing.md"])
+def test_a_baseline_that_is_kept_as_the_manual_says_is_accepted(here, result, tmp_path, page):
+    text = (ROOT / "docs" / page).read_text()
+    copy, baseline = re.search(r"^(.*cp -r .*)\nharness run .*--baseline (\S+)", text, re.MULTILINE).groups()
+    submitter = re.search(r"results/(\w+)", copy)[1]
+    site = tmp_path / "site"
+    variant(result, site / "results", submitter=submitter, system=baseline.split("/")[-2])
+    run("sh", "-c", copy, cwd=site)
+    assert "gate          passed" in here("check", result, "--baseline", (site / baseline).with_name("tiny"))
+
+
+def test_a_refused_baseline_comes_with_the_cause(here, result, tmp_path):
+    shutil.copytree(result.parents[2], tmp_path / "renamed")
+    output = here("check", result, "--baseline", "renamed/results/box/tiny", status=2)
+    assert "SUB-2: submission_org is 'local', but its folder 'renamed'" in output
+    assert "is not a folder" in here("check", result, "--baseline", "missing", status=2)
 
 
 def test_a_batch_job_gets_the_same_gates():
