@@ -82,17 +82,40 @@ def _free_keys(before: Choices, now: Choices, finished: bool) -> set[str]:
     return {"reference"} if finished else set()
 
 
+def _shown(value: Any) -> str:
+    return "not set" if value is None else quoted(value)
+
+
+def _change(key: str, before: Choices, now: Choices) -> str:
+    # A variable's value may be a secret, and a digest tells a reader nothing.
+    if key.startswith("launcher.env") or key in ("container.sha256", "implementation.source"):
+        return "this has changed since the campaign began"
+    return f"this is {_shown(now.get(key))}, and was {_shown(before.get(key))} when the campaign began"
+
+
+def _other_kinds(before: Choices, now: Choices) -> Iterator[tuple[str, str]]:
+    """The sections that only one of the two has, each with how the campaign began."""
+    for section, with_it, without_it in (
+        ("container", "in a container", "outside a container"),
+        ("implementation", "with a submitter's own code", "with the reference's code"),
+    ):
+        had, has = (any(key.startswith(f"{section}.") for key in choices) for choices in (before, now))
+        if had != has:
+            yield section, with_it if had else without_it
+
+
 def require_same(before: Choices, now: Choices, system: System, folder: ResultFolder, finished: bool) -> None:
+    for section, began in _other_kinds(before, now):
+        message = (
+            f"the campaign in {folder.path} began {began}. Give a system.label or another --results to "
+            "keep both, or use --new to move that one aside."
+        )
+        raise refusal([Fault(system.place(section), message)])
+
     faults = []
     for key in sorted((before.keys() | now.keys()) - _free_keys(before, now, finished)):
-        if _is_same(key, before.get(key), now.get(key), folder):
-            continue
-        place = replace(system.place(key.rpartition(".")[2], key.partition(".")[0]), key=key)
-        # A variable's value may be a secret.
-        is_secret = key.startswith("launcher.env")
-        change = (
-            "has changed" if is_secret else f"was {quoted(before.get(key))} and is {quoted(now.get(key))}"
-        )
-        faults.append(Fault(place, f"this {change} since the campaign began. Restore it, or use --new."))
+        if not _is_same(key, before.get(key), now.get(key), folder):
+            place = replace(system.place(key.rpartition(".")[2], key.partition(".")[0]), key=key)
+            faults.append(Fault(place, f"{_change(key, before, now)}. Restore it, or use --new."))
     if faults:
         raise refusal(faults)
