@@ -14,7 +14,7 @@ from fractalbench.harness.campaign.throughput import ThroughputMeasurement
 from fractalbench.harness.compliance.checker import Verdict
 from fractalbench.harness.config.system import System
 from fractalbench.harness.launch import batch
-from fractalbench.harness.runs.on_system import must_submit
+from fractalbench.harness.runs.on_system import must_submit, show_launch
 from fractalbench.harness.runs.runner import Runner
 from fractalbench.harness.terminal import console
 from fractalbench.reference.runtime import lock
@@ -25,12 +25,7 @@ from fractalbench.reference.runtime.stop import EXIT_STATUS, StopRequest
 def show_launches(systems: Sequence[System], request: RunRequest) -> None:
     """For --dry-run. Writes nothing."""
     for system in systems:
-        job = request.batch_job(system)
-        if must_submit(system, request.relay):
-            console.say(f"\nThe batch script, which would be {job.path}:\n{job.script().rstrip()}")
-        else:
-            line = job.site.launch_line(job.shape, independent=job.independent)
-            console.say(f"\nEach job would be launched as\n{line}")
+        show_launch(request.batch_job(system), is_submitted=must_submit(system, request.relay))
 
 
 @contextmanager

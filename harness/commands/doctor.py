@@ -46,6 +46,9 @@ def add_arguments(command: ArgumentParser) -> None:
     command.add_argument(
         "--wait", action="store_true", help="follow a batch job to its end, and exit with its status"
     )
+    command.add_argument(
+        "--dry-run", action="store_true", help="print the batch script or launch line, and stop"
+    )
     floors = command.add_argument_group("floors, each in place of the comparison with the median")
     for flag, parse, metavar, text in _FLOORS:
         floors.add_argument(flag, type=parse, metavar=metavar, help=text)
@@ -63,7 +66,7 @@ def _require_place_for(out: Path, system_file: Path) -> None:
 
 def main(arguments: Namespace) -> int:
     system = read_systems(arguments.system)[-1]
-    if faults := list(plan.missing_software(system)):
+    if not arguments.dry_run and (faults := list(plan.missing_software(system))):
         raise refusal(faults)
     out = arguments.out
     if out:
@@ -75,13 +78,18 @@ def main(arguments: Namespace) -> int:
         min_network_bytes_per_s=arguments.min_network,
         min_storage_bytes_per_s=arguments.min_storage,
     )
+    if arguments.dry_run:
+        job, _ = submission.batch_job(system, arguments.system, floors, chosen, out)
+        on_system.show_launch(job, is_submitted=on_system.must_submit(system, arguments.relay))
+        return 0
     # Progress must not end up in a report that a program reads.
     prints_for_program = chosen != "text" and not out
     progress_stream = sys.stderr if prints_for_program else sys.stdout
 
     if on_system.must_submit(system, arguments.relay):
+        job, saved_in = submission.batch_job(system, arguments.system, floors, chosen, out)
         with redirect_stdout(progress_stream):
-            status, saved = submission.submit(system, arguments.system, floors, chosen, out, arguments.wait)
+            status, saved = submission.submit(job, saved_in, arguments.wait)
         if saved and prints_for_program:
             print(saved, end="")
         return status

@@ -40,7 +40,7 @@ def main(arguments: Namespace) -> int:
         relay=arguments.relay,
     )
     systems = request.systems()
-    validate(systems, request.results, starting_here=True)
+    validate(systems, request.results, starting_here=not arguments.dry_run)
     if arguments.dry_run:
         show_launches(systems, request)
         return 0

@@ -40,6 +40,9 @@ def add_arguments(command: ArgumentParser) -> None:
         "--out", "--save", type=flags.path, metavar="FILE", help="the JSON, for `harness project --from`"
     )
     command.add_argument("--wait", action="store_true", help="follow a batch job, and exit with its status")
+    command.add_argument(
+        "--dry-run", action="store_true", help="print the batch script or launch line, and stop"
+    )
     command.add_argument("--relay", help=SUPPRESS)  # Given by the batch script.
 
 
@@ -72,8 +75,12 @@ def main(arguments: Namespace) -> int:
     systems = running.systems_to_try(chosen, request)
     if arguments.out:
         require_place_for(arguments.out)
-    running.require_ready(systems, request.one_rank)
     site = running.on_this_machine(systems[0]) if request.one_rank else systems[0]
+    if arguments.dry_run:
+        job, _ = submission.batch_job(site, request, arguments.out)
+        on_system.show_launch(job, is_submitted=on_system.must_submit(site, arguments.relay))
+        return 0
+    running.require_ready(systems, request.one_rank)
     if on_system.must_submit(site, arguments.relay):
         with _progress_apart(arguments):
             status, saved = submission.submit(site, request, arguments.out, arguments.wait)

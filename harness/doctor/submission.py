@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fractalbench.harness.config.system import System
 from fractalbench.harness.doctor.health import Floors
+from fractalbench.harness.launch.batch import BatchJob
 from fractalbench.harness.runs import on_system
 
 
@@ -18,15 +19,19 @@ def _floor_flags(floors: Floors) -> list[str]:
     return [f"{flag}={value!r}{unit}" for flag, value, unit in given if value]
 
 
-def submit(
-    system: System, system_file: Path, floors: Floors, format_name: str, out: Path | None, wait: bool
-) -> tuple[int, str | None]:
-    """The exit status, and the saved report if the job was waited for and left one."""
+def batch_job(
+    system: System, system_file: Path, floors: Floors, format_name: str, out: Path | None
+) -> tuple[BatchJob, Path]:
+    """The job, and where it saves its report."""
     job = on_system.batch_job("doctor", system, system_file, [], [out.absolute().parent] if out else [])
     if out is None:
         format_name = "json" if format_name == "text" else format_name
         out = job.folder / f"report.{format_name}"
     out = out.absolute()
-    job = replace(job, flags=[*_floor_flags(floors), f"--format={format_name}", f"--out={out}"])
-    meanwhile = f"Nothing has been examined yet. The report will be in {out}"
-    return on_system.submit_for_report(job, out, wait, meanwhile)
+    return replace(job, flags=[*_floor_flags(floors), f"--format={format_name}", f"--out={out}"]), out
+
+
+def submit(job: BatchJob, report: Path, wait: bool) -> tuple[int, str | None]:
+    """The exit status, and the saved report if the job was waited for and left one."""
+    meanwhile = f"Nothing has been examined yet. The report will be in {report}"
+    return on_system.submit_for_report(job, report, wait, meanwhile)

@@ -57,10 +57,12 @@ while IFS= read -r line <&3 || (($? > 128)); do
 done
 
 echo "$status" >"$work/exit-$SLURM_JOB_ID"
-if [[ $status = {stopped} && $requeue = yes ]] && ((${{SLURM_RESTART_COUNT:-0}} < {requeues})); then
+{requeue}exit "$status"
+"""
+_REQUEUE = f"""\
+if [[ $status = {EXIT_STATUS} && $requeue = yes ]] && ((${{SLURM_RESTART_COUNT:-0}} < {MAX_REQUEUES})); then
     scontrol requeue "$SLURM_JOB_ID"
 fi
-exit "$status"
 """
 
 
@@ -108,6 +110,5 @@ def body(
         step=shlex.join(step_options),
         rank=shlex.join(rank_argv),
         exports="".join(f"    export {name}={shlex.quote(value)}\n" for name, value in env.items()),
-        stopped=EXIT_STATUS,
-        requeues=MAX_REQUEUES if requeues else 0,
+        requeue=_REQUEUE if requeues else "",
     )

@@ -46,6 +46,15 @@ def batch_job(
     )
 
 
+def show_launch(job: batch.BatchJob, *, is_submitted: bool) -> None:
+    """For --dry-run. Writes nothing."""
+    if is_submitted:
+        console.say(f"\nThe batch script, which would be {job.path}:\n{job.script().rstrip()}")
+    else:
+        line = job.site.launch_line(job.shape, independent=job.independent)
+        console.say(f"\nEach job would be launched as\n{line}")
+
+
 def _version(path: Path) -> tuple[int, int] | None:
     """Changes whenever the file is replaced. None if there is none."""
     with suppress(FileNotFoundError):

@@ -115,6 +115,15 @@ def test_an_earlier_jobs_report_is_not_printed_for_a_job_that_left_none(
         assert re.findall(r'"night": "(\w+)"', output) == ([night] if night else [])
 
 
+@pytest.mark.parametrize("command", ["run", "trial", "doctor"])
+def test_a_dry_run_of_a_cluster_needs_nothing_of_this_machine(here, tmp_path, command):
+    script = here(command, ROOT / "docs/examples/slurm-amd.yml", "--dry-run")
+    assert "#SBATCH --nodes=1536" in script
+    assert ("scontrol requeue" in script) == (command == "run")
+    assert "\nflux run " in here(command, ROOT / "docs/examples/flux.yml", "--dry-run")
+    assert not os.listdir(tmp_path)
+
+
 def test_a_rank_that_this_machine_cannot_hold_is_refused(here, tmp_path, monkeypatch):
     monkeypatch.setattr("fractalbench.harness.planning.plan.own_memory", lambda: 8 << 30)
     write_system(
