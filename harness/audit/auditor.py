@@ -22,6 +22,7 @@ from fractalbench.harness.results.run import Run, read_run
 from fractalbench.harness.runs.runner import Runner
 from fractalbench.harness.runs.work import RunFiles, Work
 from fractalbench.harness.terminal import console
+from fractalbench.harness.terminal.text import counted
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.layout import layout_conflicts
 from fractalbench.reference.runtime.errors import BenchmarkError
@@ -114,7 +115,7 @@ class Auditor:
             )
             return
         evaluation = comparisons.Evaluation.of(outcome, precision_of(self._reviewer))
-        console.say(f"run {number}: Dice {evaluation.dice:.6f}, logged {run.dice}")
+        console.say(f"run {number}: {comparisons.in_words(run, evaluation)}")
         yield from comparisons.weights_findings(run, evaluation)
         yield from comparisons.replay_findings(run, evaluation)
 
@@ -122,4 +123,5 @@ class Auditor:
         task = self._runner.task("rerun", "train", self._work(run))
         self._perform(task)
         again = read_run(read_log(task.job.log, task.job.log.parent))
+        console.say(f"run {run.stated.run} again: {counted(again.epochs, 'epoch')}, logged {run.epochs}")
         yield from comparisons.rerun_findings(run, again, precision_of(self._reviewer))

@@ -8,6 +8,7 @@ from fractalbench import rules
 from fractalbench.harness.results.files import is_number
 from fractalbench.harness.results.findings import Finding
 from fractalbench.harness.results.run import Run
+from fractalbench.harness.terminal.text import counted
 from fractalbench.reference.job import Outcome
 from fractalbench.reference.runtime.errors import RunError
 
@@ -43,6 +44,22 @@ def _shown(loss: float | None) -> str:
     return "none that is finite" if loss is None else f"{loss:.6g}"
 
 
+def _compared_losses(run: Run) -> list[float]:
+    logged: list[float] = run.first_losses.value if run.first_losses else []
+    # An optimiser of the submitter's choice has acted on every loss but the first.
+    return logged if run.stated.is_closed else logged[:1]
+
+
+def in_words(run: Run, evaluation: Evaluation) -> str:
+    """What was computed, beside what was logged."""
+    last = run.timeline.validated[-1]
+    return (
+        f"Dice {evaluation.dice:.6f}, logged {last.value:.6f}; "
+        f"validation loss {_shown(evaluation.validation_loss)}, logged {_shown(last.metadata['loss'])}; "
+        f"{counted(len(_compared_losses(run)), 'step')} replayed"
+    )
+
+
 def weights_findings(run: Run, evaluation: Evaluation) -> Iterator[Finding]:
     """The weights must give the run's last validation."""
     last = run.timeline.validated[-1]
@@ -63,9 +80,7 @@ def weights_findings(run: Run, evaluation: Evaluation) -> Iterator[Finding]:
 
 
 def replay_findings(run: Run, evaluation: Evaluation) -> Iterator[Finding]:
-    logged = run.first_losses.value if run.first_losses else []
-    # An optimiser of the submitter's choice has acted on every loss but the first.
-    compared = logged if run.stated.is_closed else logged[:1]
+    compared = _compared_losses(run)
     for step, (loss, computed) in enumerate(zip(compared, evaluation.first_losses, strict=False), start=1):
         allowed = _tolerance(run, evaluation.precision, "first_loss" if step == 1 else "later_losses")
         if _differs(loss, computed, allowed):

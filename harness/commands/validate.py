@@ -20,7 +20,10 @@ def validate(systems: Sequence[System], results: Path, *, starting_here: bool) -
         console.say()
         console.say_rows(row for row in plan.rows if row not in plans[0].rows)
     for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
-        console.warn(warning)
+        ranks = [
+            f"{one.ranks:,}" for one, plan in zip(systems, plans, strict=True) if warning in plan.warnings
+        ]
+        console.warn(warning if len(ranks) == len(systems) else f"on {' and '.join(ranks)} ranks, {warning}")
     if faults := [fault for plan in plans for fault in plan.faults]:
         raise refusal(faults)
 

@@ -30,6 +30,9 @@ def _headline(verdict: Verdict) -> str:
         text += f"convergence {score.convergence}"
     elif verdict.passed and verdict.throughput:
         text += f": {verdict.throughput.headline}"
+    summary = verdict.summary or verdict.throughput
+    if verdict.passed and summary and summary.own_code:
+        text += f", own code: {summary.own_code}"
     return one_line(text)
 
 

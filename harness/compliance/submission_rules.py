@@ -54,6 +54,9 @@ def description_matches(runs: Sequence[Run], folder: ResultFolder) -> Iterator[F
             )
     for message in description.refuted_by_any(described, [run.stated for run in runs]).values():
         yield Finding("SUB-3", path, 0, message)
+    if not runs[0].stated.machine:
+        message = "the logs have no `machine`, so the hardware is as declared, and was compared with nothing"
+        yield Finding("SUB-3", path, 0, message, is_fault=False)
     for message in description.doubts(described, runs[0].stated):
         yield Finding("SUB-3", path, 0, message, is_fault=False)
 

@@ -105,6 +105,10 @@ class Document:
                 values[name] = value
         return values
 
+    def has(self, *key: str) -> bool:
+        """Whether the file has the key, known or not."""
+        return key in self._lines
+
     def _suggest(self, name: str, siblings: Iterable[str]) -> str:
         top = self._schema["properties"]
         for section, member in top.items():

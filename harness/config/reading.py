@@ -21,6 +21,7 @@ from fractalbench.harness.config.study import read_sizes
 from fractalbench.harness.config.system import System, issued_seeds, ranks_per_training
 from fractalbench.harness.results.capacity import ambiguity
 from fractalbench.harness.results.hardware import CAPACITIES
+from fractalbench.reference.runtime.errors import InputError
 
 MAX_FOLDER_BYTES = 120
 _SET_BY_STUDY = ("nodes", "ranks_per_node", "dc_num_shards", "local_batch_size")
@@ -152,6 +153,11 @@ def parse_system_file(text: str, name: str) -> SystemFile:
     implementation = read_implementation(document)
     power_command = read_command(document, "power")
     if "problem" not in top:
+        if "system" not in top and document.has("problem_scale"):
+            raise InputError(
+                f"{name} holds settings, as ScaFFold's files do, and describes no system. Train with it by "
+                "`harness train -c`, or write a system file with `harness init`."
+            )
         raise refusal(document.faults)
 
     problem = rules.problems()[top["problem"]]

@@ -116,7 +116,7 @@ def compute(machine: MeasuredMachine, floors: Floors) -> Iterator[HealthCheck]:
     limit = floors.max_step_s or outliers.slow_limit(steps, outliers.compute_factor(machine.device))
     slow = [rank for rank in machine.ranks if rank.compute.step_s > limit]
     if not slow:
-        yield HealthCheck("speed", f"a convolution step takes {1000 * median:.1f} ms at the median")
+        yield HealthCheck("speed", f"a convolution step takes {1000 * median:.1f} ms on the median rank")
         return
     slow.sort(key=lambda rank: -rank.compute.step_s)
     worst = slow[0].compute.step_s

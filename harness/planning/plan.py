@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from fractalbench import rules
-from fractalbench.harness.config.faults import Fault
+from fractalbench.harness.config.faults import Fault, Place
 from fractalbench.harness.config.settings import Places
 from fractalbench.harness.config.system import System
 from fractalbench.harness.jobs.storage_fitness import storage_warnings
@@ -107,14 +107,14 @@ def _describes_this_machine(system: System) -> bool:
 
 
 def _judge_declared_memory(system: System, need: estimates.Memory, is_certain: bool) -> Iterator[Remark]:
-    for key, needed, holder in (
-        ("host_memory_capacity", need.host * system.ranks_per_node, "a node"),
-        ("accelerator_memory_capacity", need.accelerator, "an accelerator"),
+    for key, needed, holder, example in (
+        ("host_memory_capacity", need.host * system.ranks_per_node, "a node", "512 GB"),
+        ("accelerator_memory_capacity", need.accelerator, "an accelerator", "80 GB"),
     ):
         capacity = capacity_bytes(system.description.get(key, ""))
         is_measurable = holder == "a node" and system.launcher.kind == "local"
         if needed and capacity is None and not is_measurable:
-            yield f"{holder} needs about {size(needed)}; give system.{key}, such as 80 GB, to check that"
+            yield f"{holder} needs about {size(needed)}; give system.{key}, such as {example}, to check that"
         elif capacity and needed > capacity:
             advice = remedies.for_system(system)
             message = f"{holder} needs about {size(needed)} of memory and has {size(capacity)}. {advice}"
@@ -160,7 +160,8 @@ def _lacks_here(system: System, need: estimates.Memory, results: Path) -> Iterat
     for_results = 0 if results.exists() else estimates.result_bytes(system.settings, system.instances)
     needs = [dataset_need(system.settings, system.places), (results, for_results, "--results")]
     if lack := lack_of_disk(needs):
-        yield Fault(system.place("dataset_dir"), lack)
+        place = system.place("dataset_dir")
+        yield Fault(place if lack_of_disk(needs[:1]) else Place(place.file), lack)
     yield from missing_software(system)
 
 
@@ -188,6 +189,9 @@ def _faults_anywhere(system: System, accelerated: bool | None) -> Iterator[Fault
 def _warnings(system: System) -> Iterator[str]:
     yield from system.notes
     yield from preflight.site_warnings(system.site(), system.nodes, system.description)
+    device = system.settings.device
+    if system.launcher.kind == "local" and device not in ("auto", "cpu") and not _has_accelerator():
+        yield f"the device is {device}, and this machine shows no accelerator"
     if system.instances and system.instances < rules.RUNS:
         yield f"with fewer than {rules.RUNS} instances, the result will not be fit to submit"
     elements = estimates.largest_tensor(system.settings, system.layout)

@@ -25,8 +25,9 @@ def _problem_rows(system: System) -> list[Row]:
     together = " at once" if system.instances else ""
     volumes = f"{settings.training_volumes} + {settings.validation_volumes} volumes"
     seeds = ", ".join(map(str, system.seeds[:_SEEDS_SHOWN]))
+    code = f", own code: {system.implementation.name}" if system.implementation else ""
     return [
-        ("problem", f"{system.problem.name}, {system.division} division"),
+        ("problem", f"{system.problem.name}, {system.division} division{code}"),
         ("data", f"{volumes} of {settings.edge}^3, {settings.input}"),
         ("network", f"{counted(settings.levels, 'level')}, {estimates.parameters(settings):,} parameters"),
         ("runs", f"{len(system.seeds):,}{together} to Dice {settings.target_dice}, {cap}"),
@@ -143,7 +144,8 @@ def _place_rows(system: System, results: Path) -> list[Row]:
         rows.append(("staged in", f"{system.stage_dir}, about {size(_staged_bytes(system))} on each node"))
     if system.container:
         rows.append(("container", f"{system.container.runtime}, {system.container.image}"))
-    return [*rows, ("results", str(results))]
+    room = size(estimates.result_bytes(system.settings, system.instances))
+    return [*rows, ("results", str(results)), ("their disk", f"up to {room}, for weights and checkpoints")]
 
 
 def plan_rows(system: System, hardware: Hardware, results: Path) -> list[Row]:

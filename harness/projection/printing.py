@@ -49,7 +49,10 @@ def _rows(projection: Projection) -> Iterator[Row]:
     validation = time_in_words(times.validation_s)
     yield "epoch time", f"about {time_in_words(times.epoch_s)}, with {validation} of validation"
     bottleneck = projection.bottleneck
-    yield "bound by", f"{bottleneck.resource}: twice as good, it would save {bottleneck.gain:.0%} of an epoch"
+    yield (
+        "bound by",
+        f"{bottleneck.resource}: if twice as good, an epoch would be {bottleneck.gain:.0%} shorter",
+    )
     if not (projection.epochs and projection.time_to_train_s and projection.wall_time_s):
         yield "epochs", _NO_EPOCHS
         return

@@ -23,9 +23,8 @@ class Contest:
     @classmethod
     def of(cls, summary: Summary | ThroughputSummary, at_equal_epochs: bool = False) -> Self:
         is_closed = summary.division == "closed"
-        is_own_code = summary.implementation != "reference"
         convergence = summary.scored.convergence if isinstance(summary, Summary) else summary.convergence
-        apart = is_closed and is_own_code and convergence == "not compared"
+        apart = is_closed and summary.own_code is not None and convergence == "not compared"
         batch = Workload.of(summary).global_batch_size if at_equal_epochs and is_closed else None
         return cls(summary.problem, summary.division, apart, batch)
 

@@ -81,6 +81,7 @@ def _board_row(board: Board, entry: Entry) -> dict[str, str]:
         "place": str(entry.place),
         "submitter": summary.submitter,
         "system": summary.system,
+        "own code": summary.own_code or "",
         "hardware": entry.hardware,
         "nodes": str(summary.layout.nodes),
         "ranks": str(summary.layout.ranks),
@@ -103,9 +104,10 @@ def board_table(board: Board) -> TextTable:
 
 def throughput_table(leaderboard: Leaderboard, board: ThroughputBoard) -> TextTable:
     rows = []
-    for path, cells in zip(board.paths, board.rows, strict=True):
+    for (path, summary), cells in zip(board.members, board.rows, strict=True):
         audit = leaderboard.throughput_entries[path].audit
-        rows.append(dict(zip(board.header, cells, strict=True)) | {"audit": audit.label if audit else ""})
+        further = {"own code": summary.own_code or "", "audit": audit.label if audit else ""}
+        rows.append(dict(zip(board.header, cells, strict=True)) | further)
     return TextTable.of(rows)
 
 

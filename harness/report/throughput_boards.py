@@ -56,10 +56,6 @@ class ThroughputBoard(Contest):
         return f"{self.problem} throughput, {self.division} division{self.title_suffix}"
 
     @property
-    def paths(self) -> list[str]:
-        return [path for path, _ in self.members]
-
-    @property
     def rows(self) -> list[list[str]]:
         return [
             [str(place), *(one_line(cell(summary)) for cell in _COLUMNS.values())]

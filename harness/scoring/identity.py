@@ -18,6 +18,11 @@ class ResultIdentity:
     implementation: str
     dataset_digest: str
 
+    @property
+    def own_code(self) -> str | None:
+        """The name of the submitter's implementation. None for the reference."""
+        return None if self.implementation == "reference" else self.implementation
+
     def as_json(self) -> dict[str, Any]:
         """Only these fields. A summary adds its own."""
         values = {field.name: getattr(self, field.name) for field in fields(ResultIdentity)}

@@ -22,7 +22,7 @@ def _step_in_words(timing: Timing) -> str:
     if timing.step_quantiles_s is None or timing.steps == 1:
         return words
     least, lower, _, upper, most = map(time_in_words, timing.step_quantiles_s)
-    return f"{words}; half took {lower} to {upper}, and all {least} to {most}"
+    return f"{words}; quartiles {lower} and {upper}, range {least} to {most}"
 
 
 def _memory_in_words(peak: PeakMemory) -> str:

@@ -1,6 +1,7 @@
 """`harness audit`, on honest results and on those of implementations that cheat."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -10,7 +11,7 @@ from fractalbench.harness.compliance.audited import mark_audited
 from fractalbench.harness.compliance.checker import check_paths
 from fractalbench.reference.model import weights
 from support import inline, workload
-from support.forgery import Edit, broken_rules, cut_an_epoch, reseal
+from support.forgery import Edit, broken_rules, cut_an_epoch, noted_rules, reseal
 from support.product import ROOT, result_in, run_ranks, summary_of, write_system
 
 pytestmark = pytest.mark.slow
@@ -49,7 +50,15 @@ def test_honest_results_of_two_layouts_pass(audit, study, sharded):
 def test_the_plain_pytorch_example_passes_the_check_and_the_audit(audit, vendors_result):
     assert broken_rules(vendors_result) == set()
     assert summary_of(vendors_result)["implementation"] == "plain_pytorch"
-    assert "PASS" in audit(vendors_result, status=0)
+    assert "SUB-3" not in noted_rules(vendors_result)
+    output = audit(vendors_result, status=0)
+    assert "PASS" in output
+    assert len(re.findall(r"Dice 0\.\d+, logged 0\.\d+; validation loss .*; 8 steps replayed", output)) == 5
+
+
+def test_own_code_is_named_wherever_its_score_is(here, vendors_result):
+    assert "own code: plain_pytorch" in here("check", vendors_result)
+    assert re.search("own code.*plain_pytorch", here("report", "results"), re.DOTALL)
 
 
 def test_source_that_is_not_what_ran_fails_the_check(vendors_result):

@@ -7,6 +7,8 @@ import hashlib
 import json
 import math
 import os
+import platform
+import re
 import sys
 import time
 from pathlib import Path
@@ -124,6 +126,17 @@ class Log:
             file.write(f":::MLLOG {json.dumps(record | {'metadata': metadata})}\n")
 
 
+def machine(device):
+    """Fields of MLPerf's system description. The checker holds the submitter's claims against them."""
+    found = {"host_memory_capacity": f"{psutil.virtual_memory().total / 2**30:.1f} GB"}
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    found["host_processor_model_name"] = model[1] if model else platform.machine()
+    if device == "cuda":
+        found["accelerator_model_name"] = torch.cuda.get_device_name()
+    return found
+
+
 def train(job, model, data, log):
     """Returns whether the target was reached."""
     settings = job["settings"]
@@ -201,6 +214,7 @@ def main(job_file):
     storage, evicted = data.evict()
     for key, value in (job["log_header"] | settings | {
         "log_format_version": 1, "rules_version": "1.0", "software": {"torch": torch.__version__},
+        "machine": machine(device),
         "device": device, "precision": "fp32", "dataloader_num_workers": 0,
         "number_of_nodes": 1, "number_of_ranks": 1, "accelerators_per_node": int(device != "cpu"),
         "seed": settings["training_seed"], "global_batch_size": job["global_batch_size"],

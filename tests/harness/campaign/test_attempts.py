@@ -1,6 +1,7 @@
 """No attempt can be replaced or vanish, and a campaign goes on only as it began."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -80,7 +81,7 @@ def test_a_state_that_knows_only_the_starts_still_protects_the_earlier_runs(here
 def test_only_a_released_reference_may_continue_another_ones_campaign(here, again, monkeypatch):
     as_release_1_0_left_it(again, runs=4)
     monkeypatch.setattr("fractalbench.reference.provenance.reference_digest", lambda: "0" * 64)
-    assert "reference: this was 'cf4520ba" in here("run", "system.yml", status=2)
+    assert re.search("reference: this is '0000.*, and was 'cf4520ba", here("run", "system.yml", status=2))
 
 
 def test_the_image_may_change_only_with_the_release(tmp_path):
@@ -89,8 +90,23 @@ def test_the_image_may_change_only_with_the_release(tmp_path):
     before = {"reference": first, "container.sha256": "a"}
     arguments = (system, system.result(tmp_path), False)
     require_same(before, {"reference": latest, "container.sha256": "b"}, *arguments)
-    with pytest.raises(InputError, match=r"container\.sha256: this was 'a' and is 'b'"):
+    with pytest.raises(InputError, match=r"container\.sha256: this has changed since the campaign began"):
         require_same(before, {"reference": first, "container.sha256": "b"}, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("key", "with_it", "without_it"),
+    [
+        ("container.sha256", "in a container", "outside a container"),
+        ("implementation.source", "with a submitter's own code", "with the reference's code"),
+    ],
+)
+def test_a_campaign_of_another_kind_is_refused_in_one_line(tmp_path, key, with_it, without_it):
+    (system,) = read_systems(write_system(tmp_path))
+    for before, now, began in (({key: "a"}, {}, with_it), ({}, {key: "a"}, without_it)):
+        with pytest.raises(InputError, match=f"began {began}. Give a system.label") as refusal:
+            require_same(before, now, system, system.result(tmp_path), False)
+        assert len(str(refusal.value).splitlines()) == 1
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format_version": 2}', '{"format_version": "2", "id": 1}'])
@@ -106,7 +122,7 @@ def test_another_spelling_of_the_data_folder_is_no_change(here, again, tmp_path)
     path.write_text(text.replace("run:\n", f"run:\n  dataset_dir: {tmp_path / 'link'}\n"))
     assert "and nothing was run" in here("run", "system.yml")
     path.write_text(text.replace("run:\n", "run:\n  dataset_dir: elsewhere\n"))
-    assert "run.dataset_dir: this was 'datasets'" in here("run", "system.yml", status=2)
+    assert "run.dataset_dir: this is 'elsewhere', and was 'datasets'" in here("run", "system.yml", status=2)
 
 
 def test_a_run_that_is_killed_with_its_harness_stays_on_record(here, with_data):

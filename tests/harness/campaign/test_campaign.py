@@ -154,7 +154,8 @@ def test_waiting_for_an_earlier_commands_job_ends_with_this_ones_verdict(
 def test_a_changed_system_file_is_refused_by_key(here, again, tmp_path):
     path = tmp_path / "system.yml"
     path.write_text(path.read_text().replace("run:\n", "run:\n  local_batch_size: 2\n"))
-    assert "system.yml:11: run.local_batch_size: this was 4 and is 2" in here("run", "system.yml", status=2)
+    refusal = here("run", "system.yml", status=2)
+    assert "system.yml:11: run.local_batch_size: this is 2, and was 4 when the campaign began" in refusal
 
 
 def test_a_finished_run_is_never_replaced(here, again):

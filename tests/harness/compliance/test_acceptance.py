@@ -12,9 +12,9 @@ from fractalbench.harness import cli
 from fractalbench.harness.commands.gate_flags import gate_argv, read_gates
 from fractalbench.harness.compliance.acceptance import Acceptance
 from fractalbench.harness.compliance.checker import check_result
-from support import timings
+from support import product, timings
 from support.forgery import Edit, variant
-from support.product import ROOT, run, summary_of, write_system
+from support.product import ROOT, summary_of, write_system
 from support.timings import H100
 
 
@@ -178,7 +178,7 @@ def test_a_baseline_that_is_kept_as_the_manual_says_is_accepted(here, result, tm
     submitter = re.search(r"results/(\w+)", copy)[1]
     site = tmp_path / "site"
     variant(result, site / "results", submitter=submitter, system=baseline.split("/")[-2])
-    run("sh", "-c", copy, cwd=site)
+    product.run("sh", "-c", copy, cwd=site)
     assert "gate          passed" in here("check", result, "--baseline", (site / baseline).with_name("tiny"))
 
 

@@ -279,6 +279,12 @@ def test_other_software_in_a_shared_description_is_a_note(gpu_result, fields):
     assert (broken_rules(gpu_result), noted_rules(gpu_result)) == (set(), {"SUB-3"})
 
 
+def test_logs_that_state_no_hardware_are_a_note(result):
+    assert "SUB-3" not in noted_rules(result)
+    edit_all(result, lambda log: log.drop(log["machine"]))
+    assert (broken_rules(result), "SUB-3" in noted_rules(result)) == (set(), True)
+
+
 def edit_system_file(result, section, changes):
     content = yaml.safe_load((result / "system.yml").read_text())
     # Left out, so that the other spellings stand alone.

@@ -130,6 +130,12 @@ def test_a_missing_file_is_named(here):
     assert "missing.yml: cannot be read" in here("validate", "missing.yml", status=2)
 
 
+def test_a_scaffold_settings_file_is_pointed_to_train(here):
+    output = here("validate", ROOT / "tests/fixtures/scaffold_settings.yml", status=2)
+    assert "harness train -c" in output
+    assert "unknown key" not in output
+
+
 def test_all_faults_are_reported_together():
     with pytest.raises(InputError) as refusal:
         parse_systems(changed("ADAM", "SGD", "name", "nmae", "true", "maybe").decode(), "f")

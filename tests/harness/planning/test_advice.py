@@ -291,6 +291,29 @@ def test_declared_accelerators_that_are_missing_stop_a_campaign(here, tmp_path, 
     assert "accelerators are declared" not in here("run", "system.yml", "--dry-run")
 
 
+@pytest.mark.parametrize("present", [False, True])
+def test_a_named_gpu_that_is_missing_is_warned_of(here, tmp_path, monkeypatch, present):
+    monkeypatch.setattr(plan, "_has_accelerator", lambda: present)
+    write_system(tmp_path, {"device": "cuda"})
+    assert ("this machine shows no accelerator" in here("validate", "system.yml")) is not present
+
+
+def test_a_warning_for_some_sizes_of_a_study_names_them(here, tmp_path):
+    study = {"scaling": "strong", "nodes": [64, 128]}
+    gpus = {"ranks_per_node": 4, "accelerators_per_node": 4}
+    content = cluster(128, system=gpus, study=study, run={"dc_num_shards": "auto"})
+    (tmp_path / "system.yml").write_text(json.dumps(content))
+    output = here("validate", "system.yml")
+    assert "warning: on 256 ranks, an accelerator needs about" in output
+    assert "warning: launcher.time_limit is not set" in output
+
+
+def test_the_plan_has_room_for_a_real_result(here, tmp_path, result):
+    write_system(tmp_path)
+    stated = re.search(r"their disk +up to ([\d.]+) MiB", here("validate", "system.yml"))
+    assert float(stated[1]) * 2**20 > sum(path.stat().st_size for path in result.rglob("*.safetensors"))
+
+
 def test_the_power_meter_is_tried_beforehand(here, tmp_path):
     write_system(tmp_path, power={"command": "echo no reading"})
     assert "power: the power meter failed" in here("validate", "system.yml", status=2)
