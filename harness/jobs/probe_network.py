@@ -130,6 +130,7 @@ class _Pair:
         """What an exchange adds to a stretch of arithmetic, beyond the time of an exchange alone.
 
         The three are timed in turns, so that a machine whose speed drifts does not bias the difference.
+        It is a mean, since an epoch also pays for the rare long waits that a median would leave out.
         """
 
         def exchange() -> None:
@@ -148,7 +149,7 @@ class _Pair:
         deadline = time.perf_counter() + _OVERHEAD_WINDOW_S
         while self._agree(not overheads or time.perf_counter() < deadline):
             overheads.append(mean_s(arithmetic, exchange) - mean_s(arithmetic) - mean_s(exchange))
-        return max(0.0, statistics.median(overheads))
+        return max(0.0, statistics.fmean(overheads))
 
 
 def _measure_pair(mesh: Mesh, partner: int | None) -> LinkMeasurement | None:

@@ -1,11 +1,12 @@
 """Epochs foretold by `harness trial` and `harness project`, beside those of real runs.
 
-The rows of docs/planning.md. It takes about a quarter of an hour, and its two hosts need root.
+The rows of docs/planning.md. It takes about twenty minutes, and its two hosts need root.
 """
 
 import json
 import statistics
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fractalbench.harness.results.log import read_log
@@ -18,7 +19,7 @@ ROUNDS = 5
 STEPS = {"tiny": 42, "small": 28}
 DELAY_MS = 2
 LAYOUTS = {"replicas": [1, 1, 1], "shards": [2, 1, 1]}
-# Each host gets one of this machine's cores, and the rank that runs alone uses one too.
+# Each host gets one of this machine's cores.
 OWN_CORE = ["sh", "-c", 'exec taskset --cpu-list "$RANK" "$@"', "sh"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
@@ -61,8 +62,15 @@ def _real_epoch(folder, problem, *flags, launch=(), env=None):
 
 
 def _projected_epoch(folder):
-    _json_of(folder, "trial", "system.yml", "--one-rank", "--steps", 30, "--out", "rank.json")
-    sources = ("--from", "rank.json", "--from", "doctor.json")
+    """The two cores slow each other, as real hosts would not. So both are busy, as in the real run."""
+
+    def trial_on(core):
+        trial = ("trial", "system.yml", "--one-rank", "--steps", 30, "--out", f"rank-{core}.json")
+        product.run("taskset", "--cpu-list", core, product.HARNESS, *trial, cwd=folder)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(trial_on, (0, 1)))
+    sources = ("--from", "rank-0.json", "--from", "doctor.json")
     return _json_of(folder, "project", "system.yml", *sources)["epoch_time_s"]
 
 
