@@ -10,6 +10,10 @@ from support.hosts import Hosts, Link
 from support.product import contents, harness, write_system
 
 needs_hosts = pytest.mark.skipif(not hosts.AVAILABLE, reason=hosts.NEEDS)
+# The hosts share this machine's cores and disk, so any of them may fall behind the median by chance.
+ANY_STEP_TIME = "--max-step-time=60s"
+ANY_READ_RATE = "--min-storage=1kB/s"
+ANY_LINK_SPEED = ("--max-latency=60s", "--min-network=1kB/s")
 
 
 @pytest.mark.slow
@@ -52,7 +56,8 @@ def test_the_overhead_of_an_exchange_is_what_it_adds_to_arithmetic(tmp_path):
 def test_among_four_hosts_the_one_with_a_delayed_link_is_named_and_no_other(tmp_path):
     with Hosts(4, links={2: Link(delay_ms=20)}) as machine:
         write_system(tmp_path, {"nodes": 4}, launcher=machine.launcher)
-        text = harness("doctor", "system.yml", "--out", "doctor.json", cwd=tmp_path, status=1)
+        flags = ["--out=doctor.json", ANY_STEP_TIME, ANY_READ_RATE]
+        text = harness("doctor", "system.yml", *flags, cwd=tmp_path, status=1)
     report = json.loads((tmp_path / "doctor.json").read_text())
     assert report["bad_nodes"] == ["node2"], text
     assert {check["topic"] for check in report["checks"] if not check["passed"]} == {"links"}, text
@@ -76,7 +81,8 @@ def test_a_lossy_link_and_a_slow_file_system_client_are_told_apart(tmp_path):
     env = faults.injected(tmp_path, where, slow_open, rank=3, when="True")
     with Hosts(4, links={0: Link(loss_percent=5)}) as machine:
         write_system(tmp_path, {"nodes": 4}, launcher=machine.launcher)
-        harness("doctor", "system.yml", "--format=junit", "--out=doctor.xml", cwd=tmp_path, env=env, status=1)
+        flags = ["--format=junit", "--out=doctor.xml", "--min-storage=5MB/s", ANY_STEP_TIME, *ANY_LINK_SPEED]
+        harness("doctor", "system.yml", *flags, cwd=tmp_path, env=env, status=1)
 
     cases = ElementTree.parse(tmp_path / "doctor.xml").findall("testcase[failure]")
     failures = {case.get("name"): case.find("failure").text for case in cases}
