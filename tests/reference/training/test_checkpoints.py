@@ -223,7 +223,8 @@ def test_an_unscored_run_writes_its_final_checkpoint_off_the_clock(job, monkeypa
 def test_progress_records_price_a_kill_in_the_middle_of_a_long_step(job, monkeypatch):
     def step(*_):
         # The training thread logs nothing for as long as this takes.
-        wait_for(lambda: len(logged(job.log, "progress")) >= 3)
+        before = len(logged(job.log, "progress"))
+        wait_for(lambda: len(logged(job.log, "progress")) >= before + 3)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(rules, "PROGRESS_INTERVAL_S", 0.1)
